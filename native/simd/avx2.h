@@ -1,0 +1,82 @@
+// AVX2 with FMA and F16C. See scalar.h for what each operation means.
+#pragma once
+
+#include <immintrin.h>
+
+#include <cstdint>
+
+#define SB_ISA avx2
+
+namespace sb::avx2 {
+
+using F32 [[gnu::vector_size(32)]] = float;
+using F64 [[gnu::vector_size(32)]] = double;
+using I32 [[gnu::vector_size(32)]] = int32_t;
+using I64 [[gnu::vector_size(32)]] = int64_t;
+using U32 [[gnu::vector_size(32)]] = uint32_t;
+using U64 [[gnu::vector_size(32)]] = uint64_t;
+
+constexpr int kRegisters = 16;
+
+SB_INLINE F32 fma(F32 a, F32 b, F32 c) { return _mm256_fmadd_ps(a, b, c); }
+SB_INLINE F64 fma(F64 a, F64 b, F64 c) { return _mm256_fmadd_pd(a, b, c); }
+SB_INLINE F32 sqrt(F32 x) { return _mm256_sqrt_ps(x); }
+SB_INLINE F64 sqrt(F64 x) { return _mm256_sqrt_pd(x); }
+
+template <class Mask>
+SB_INLINE bool any(Mask mask) {
+  return _mm256_movemask_ps((__m256)mask) != 0;
+}
+
+SB_INLINE __m256i first32(int n) { return (__m256i)(I32{0, 1, 2, 3, 4, 5, 6, 7} < n); }
+SB_INLINE __m256i first64(int64_t n) { return (__m256i)(I64{0, 1, 2, 3} < n); }
+SB_INLINE F32 load_first(const float* from, int n) { return _mm256_maskload_ps(from, first32(n)); }
+SB_INLINE F64 load_first(const double* from, int n) { return _mm256_maskload_pd(from, first64(n)); }
+SB_INLINE void store_first(float* to, F32 v, int n) { _mm256_maskstore_ps(to, first32(n), v); }
+SB_INLINE void store_first(double* to, F64 v, int n) { _mm256_maskstore_pd(to, first64(n), v); }
+
+SB_INLINE F64 load_wide(const float* from) { return _mm256_cvtps_pd(_mm_loadu_ps(from)); }
+SB_INLINE void store_narrow(float* to, F64 v) { _mm_storeu_ps(to, _mm256_cvtpd_ps(v)); }
+
+SB_INLINE U32 load_uint16(const uint16_t* from) {
+  return (U32)_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i*)from));
+}
+SB_INLINE void store_uint16(uint16_t* to, U32 v) {
+  _mm_storeu_si128((__m128i*)to, _mm_packus_epi32(_mm256_castsi256_si128((__m256i)v),
+                                                  _mm256_extracti128_si256((__m256i)v, 1)));
+}
+SB_INLINE F32 load_float16(const uint16_t* from) {
+  return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i*)from));
+}
+SB_INLINE void store_float16(uint16_t* to, F32 v) {
+  _mm_storeu_si128((__m128i*)to, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
+}
+
+SB_INLINE void transpose(F32 (&r)[8]) {
+  F32 t[8];
+  SB_UNROLL
+  for (int i = 0; i < 8; i += 4) {
+    const F32 a = _mm256_unpacklo_ps(r[i], r[i + 1]), b = _mm256_unpacklo_ps(r[i + 2], r[i + 3]);
+    const F32 c = _mm256_unpackhi_ps(r[i], r[i + 1]), d = _mm256_unpackhi_ps(r[i + 2], r[i + 3]);
+    t[i] = _mm256_shuffle_ps(a, b, 0x44);
+    t[i + 1] = _mm256_shuffle_ps(a, b, 0xee);
+    t[i + 2] = _mm256_shuffle_ps(c, d, 0x44);
+    t[i + 3] = _mm256_shuffle_ps(c, d, 0xee);
+  }
+  SB_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    r[i] = _mm256_permute2f128_ps(t[i], t[i + 4], 0x20);
+    r[i + 4] = _mm256_permute2f128_ps(t[i], t[i + 4], 0x31);
+  }
+}
+
+SB_INLINE void transpose(F64 (&r)[4]) {
+  const F64 a = _mm256_unpacklo_pd(r[0], r[1]), b = _mm256_unpacklo_pd(r[2], r[3]);
+  const F64 c = _mm256_unpackhi_pd(r[0], r[1]), d = _mm256_unpackhi_pd(r[2], r[3]);
+  r[0] = _mm256_permute2f128_pd(a, b, 0x20);
+  r[1] = _mm256_permute2f128_pd(c, d, 0x20);
+  r[2] = _mm256_permute2f128_pd(a, b, 0x31);
+  r[3] = _mm256_permute2f128_pd(c, d, 0x31);
+}
+
+}  // namespace sb::avx2
