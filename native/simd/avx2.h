@@ -28,6 +28,14 @@ SB_INLINE bool any(Mask mask) {
   return _mm256_movemask_ps((__m256)mask) != 0;
 }
 
+SB_INLINE F32 lookup(const float (&table)[8], U32 index) {
+  return _mm256_permutevar8x32_ps(_mm256_loadu_ps(table), (__m256i)index);
+}
+SB_INLINE F64 lookup(const double (&table)[16], U64 index) {
+  index &= 15;
+  return F64{table[index[0]], table[index[1]], table[index[2]], table[index[3]]};
+}
+
 SB_INLINE __m256i first32(int n) { return (__m256i)(I32{0, 1, 2, 3, 4, 5, 6, 7} < n); }
 SB_INLINE __m256i first64(int64_t n) { return (__m256i)(I64{0, 1, 2, 3} < n); }
 SB_INLINE F32 load_first(const float* from, int n) { return _mm256_maskload_ps(from, first32(n)); }

@@ -28,6 +28,16 @@ SB_INLINE bool any(Mask mask) {
   return _mm512_movepi32_mask((__m512i)mask) != 0;
 }
 
+SB_INLINE F32 lookup(const float (&table)[8], U32 index) {
+  const float* t = table;
+  return _mm512_maskz_permutexvar_ps(
+      0xffff, (__m512i)index,
+      F32{t[0], t[1], t[2], t[3], t[4], t[5], t[6], t[7], t[0], t[1], t[2], t[3], t[4], t[5], t[6], t[7]});
+}
+SB_INLINE F64 lookup(const double (&table)[16], U64 index) {
+  return _mm512_permutex2var_pd(_mm512_loadu_pd(table), (__m512i)index, _mm512_loadu_pd(table + 8));
+}
+
 SB_INLINE __mmask16 first(int n) { return static_cast<__mmask16>((1U << n) - 1); }
 SB_INLINE F32 load_first(const float* from, int n) { return _mm512_maskz_loadu_ps(first(n), from); }
 SB_INLINE F64 load_first(const double* from, int n) { return _mm512_maskz_loadu_pd(first(n), from); }

@@ -28,6 +28,14 @@ SB_INLINE bool any(Mask mask) {
   return vmaxvq_u32((uint32x4_t)mask) != 0;
 }
 
+SB_INLINE F32 lookup(const float (&table)[8], U32 index) {
+  const uint8x16x2_t bytes = {{(uint8x16_t)vld1q_f32(table), (uint8x16_t)vld1q_f32(table + 4)}};
+  return (F32)vqtbl2q_u8(bytes, (uint8x16_t)((index & 7) * 0x04040404U + 0x03020100U));
+}
+SB_INLINE F64 lookup(const double (&table)[16], U64 index) {
+  return F64{table[index[0] & 15], table[index[1] & 15]};
+}
+
 SB_INLINE F32 load_first(const float* from, int n) {
   return F32{n > 0 ? from[0] : 0, n > 1 ? from[1] : 0, n > 2 ? from[2] : 0, n > 3 ? from[3] : 0};
 }

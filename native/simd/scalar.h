@@ -25,6 +25,10 @@ SB_INLINE F64 sqrt(F64 x) { return __builtin_sqrt(x); }
 // Whether a comparison holds in any lane.
 SB_INLINE bool any(bool mask) { return mask; }
 
+// A many-way select: each lane takes the entry that the low bits of its index name.
+SB_INLINE F32 lookup(const float (&table)[8], U32 index) { return table[index & 7]; }
+SB_INLINE F64 lookup(const double (&table)[16], U64 index) { return table[index & 15]; }
+
 // The first n lanes, 0 <= n <= width. Other lanes load as +0, and their memory is not touched.
 SB_INLINE F32 load_first(const float* from, int n) { return n > 0 ? *from : 0; }
 SB_INLINE F64 load_first(const double* from, int n) { return n > 0 ? *from : 0; }

@@ -1,0 +1,14 @@
+// sigmoid x = 1 / (1 + e^-x).
+#pragma once
+
+#include "kernels/math/logistic.h"
+
+namespace sb::SB_ISA::math {
+
+// Worst error: ?
+template <class V>
+SB_INLINE V sigmoid(V x) {
+  return times_sigmoid(constant<V>(1), x);
+}
+
+}  // namespace sb::SB_ISA::math
