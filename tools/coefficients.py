@@ -172,7 +172,7 @@ def error_functions(form: Format) -> Iterator[str]:
         (0, form.pick(3, 5)),
         form.pick(6, 17),
     )
-    yield tail_table(form, "kGelu", sqrt(mpfr(0.5)), form.pick(8, 11), form.pick(6, 14))
+    yield tail_table(form, "kGelu", sqrt(mpfr(0.5)), form.pick(8, 11), form.pick(6, 16))
 
 
 def circular(form: Format) -> Iterator[str]:

@@ -23,6 +23,12 @@ SB_INLINE F64 fma(F64 a, F64 b, F64 c) { return _mm256_fmadd_pd(a, b, c); }
 SB_INLINE F32 sqrt(F32 x) { return _mm256_sqrt_ps(x); }
 SB_INLINE F64 sqrt(F64 x) { return _mm256_sqrt_pd(x); }
 
+// GCC does not find these instructions from the comparisons in simd.h, which mean exactly the same.
+SB_INLINE F32 min(F32 a, F32 b) { return _mm256_min_ps(a, b); }
+SB_INLINE F64 min(F64 a, F64 b) { return _mm256_min_pd(a, b); }
+SB_INLINE F32 max(F32 a, F32 b) { return _mm256_max_ps(a, b); }
+SB_INLINE F64 max(F64 a, F64 b) { return _mm256_max_pd(a, b); }
+
 template <class Mask>
 SB_INLINE bool any(Mask mask) {
   return _mm256_movemask_ps((__m256)mask) != 0;

@@ -23,10 +23,19 @@ SB_INLINE F64 fma(F64 a, F64 b, F64 c) { return _mm512_fmadd_pd(a, b, c); }
 SB_INLINE F32 sqrt(F32 x) { return _mm512_sqrt_ps(x); }
 SB_INLINE F64 sqrt(F64 x) { return _mm512_sqrt_pd(x); }
 
+// GCC does not find these instructions from the comparisons in simd.h, which mean exactly the same.
+SB_INLINE F32 min(F32 a, F32 b) { return _mm512_maskz_min_ps(0xffff, a, b); }
+SB_INLINE F64 min(F64 a, F64 b) { return _mm512_maskz_min_pd(0xff, a, b); }
+SB_INLINE F32 max(F32 a, F32 b) { return _mm512_maskz_max_ps(0xffff, a, b); }
+SB_INLINE F64 max(F64 a, F64 b) { return _mm512_maskz_max_pd(0xff, a, b); }
+
 template <class Mask>
 SB_INLINE bool any(Mask mask) {
   return _mm512_movepi32_mask((__m512i)mask) != 0;
 }
+
+SB_INLINE bool any_less(F32 a, F32 b) { return _mm512_cmp_ps_mask(a, b, _CMP_LT_OQ) != 0; }
+SB_INLINE bool any_less(F64 a, F64 b) { return _mm512_cmp_pd_mask(a, b, _CMP_LT_OQ) != 0; }
 
 SB_INLINE F32 lookup(const float (&table)[8], U32 index) {
   const float* t = table;

@@ -84,6 +84,12 @@ SB_INLINE V select(Mask mask, V yes, V no) {
   return mask ? yes : no;
 }
 
+// Where comparisons have registers of their own, an overload saves the trip through a vector mask.
+template <class V>
+SB_INLINE bool any_less(V a, V b) {
+  return any(a < b);
+}
+
 // Both give b when either value is NaN, or when the two compare equal.
 template <class V>
 SB_INLINE V min(V a, V b) {

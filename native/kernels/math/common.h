@@ -39,12 +39,20 @@ SB_INLINE V flip_sign(V v, Bits<V> sign) {
   return from_bits<V>(to_bits(v) ^ sign);
 }
 
-// Horner's rule, constant term first.
+// Horner's rule in x^2 over pairs of terms. It halves the chain of dependent operations, which limits these
+// functions more than the number of operations does. term(i) gives the coefficient of x^i.
+template <int kTerms, class V, class Term>
+SB_INLINE V paired_horner(V x, Term term) {
+  const V square = x * x;
+  V sum = kTerms % 2 == 1 ? term(kTerms - 1) : fma(term(kTerms - 1), x, term(kTerms - 2));
+  SB_UNROLL
+  for (int i = (kTerms - 1) / 2 * 2 - 2; i >= 0; i -= 2) sum = fma(sum, square, fma(term(i + 1), x, term(i)));
+  return sum;
+}
+
 template <class V, int kTerms>
 SB_INLINE V polynomial(V x, const Element<V> (&coefficients)[kTerms]) {
-  V sum = splat(coefficients[kTerms - 1]);
-  _Pragma("GCC unroll 32") for (int i = kTerms - 2; i >= 0; --i) sum = fma(sum, x, splat(coefficients[i]));
-  return sum;
+  return paired_horner<kTerms>(x, [&](int i) { return splat(coefficients[i]); });
 }
 
 // Adding this rounds a small number to an integer n, and leaves n + bias in the low bits of the sum.

@@ -62,9 +62,9 @@ SB_INLINE V exp(V x) {
   const V shifted = shifted_exponent(x);
   const V n = shifted - shifter<V>();
   const V r = fma(n, -ln2_low, fma(n, -ln2, x));
+  // 1 + expm1_reduced(r) would pass 1 ulp.
   const V significand = fma(fma(polynomial(r, Constants<V>::kExp), r, one), r, one);
-  const auto extreme = abs(x) > constant<V>(87, 708);
-  if (any(extreme)) [[unlikely]] {
+  if (any_less(constant<V>(87, 708), abs(x))) [[unlikely]] {
     // Scaling is exact in the other lanes, so they get the same bits by either route.
     return finish_exp(x, significand, n);
   }

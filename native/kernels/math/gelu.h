@@ -8,9 +8,9 @@ namespace sb::SB_ISA::math {
 template <class V>
 [[gnu::noinline]] V gelu_tail(V x) {
   const V a = min(abs(x), constant<V>(14.75, 39));
-  const V slope = a * constant<V>(-0.5);
-  const Exponential<V> e = normal_tail(a, slope, Constants<V>::kGelu);
-  return scale(fma(slope, e.fraction, slope), e.n);
+  const V half = a * constant<V>(0.5);
+  const Exponential<V> e = normal_tail(a, half, Constants<V>::kGelu);
+  return scale(-fma(half, e.fraction, half), e.n);
 }
 
 // Worst error: ?
@@ -18,13 +18,12 @@ template <class V>
 SB_INLINE V gelu(V x) {
   const V limit = constant<V>(12, 37);
   const V a = min(abs(x), limit);
-  const V slope = a * constant<V>(-0.5);
-  const Exponential<V> e = normal_tail(a, slope, Constants<V>::kGelu);
+  const V half = a * constant<V>(0.5);
+  const Exponential<V> e = normal_tail(a, half, Constants<V>::kGelu);
   const V positive = max(constant<V>(-0.0), x);
-  const V y = fma(fma(slope, e.fraction, slope), power_of_two(e.shifted), positive);
-  const auto tail = x < -limit;
-  if (any(tail)) [[unlikely]] {
-    return select(tail, gelu_tail(x), y);
+  const V y = fma(-fma(half, e.fraction, half), power_of_two(e.shifted), positive);
+  if (any_less(x, -limit)) [[unlikely]] {
+    return select(x < -limit, gelu_tail(x), y);
   }
   return y;
 }

@@ -24,10 +24,10 @@ template <class V>
 SB_INLINE V gelu_tanh(V x) {
   const Exponential<V> e = exp_parts(gelu_tanh_exponent(min(constant<V>(8), x)));
   const V y = logistic(x, e);
-  const auto tail = x < constant<V>(-9.5, -21);
-  if (any(tail)) [[unlikely]] {
+  const V limit = constant<V>(-9.5, -21);
+  if (any_less(x, limit)) [[unlikely]] {
     const auto vanishes = x < constant<V>(-11, -22);
-    return select(vanishes, constant<V>(-0.0), select(tail, logistic_tail(x, e), y));
+    return select(vanishes, constant<V>(-0.0), select(x < limit, logistic_tail(x, e), y));
   }
   return y;
 }

@@ -25,10 +25,10 @@ template <class V>
 SB_INLINE V times_sigmoid(V v, V x) {
   const Exponential<V> e = exp_parts(max(constant<V>(-40), -x));
   const V y = logistic(v, e);
-  const auto tail = x < constant<V>(-80, -700);
-  if (any(tail)) [[unlikely]] {
+  const V limit = constant<V>(-80, -700);
+  if (any_less(x, limit)) [[unlikely]] {
     const auto vanishes = x < constant<V>(-110, -760);
-    return select(vanishes, copysign(V{}, v), select(tail, logistic_tail(v, e), y));
+    return select(vanishes, copysign(V{}, v), select(x < limit, logistic_tail(v, e), y));
   }
   return y;
 }

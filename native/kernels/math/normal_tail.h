@@ -10,19 +10,18 @@
 
 namespace sb::SB_ISA::math {
 
-// `slope` is -c^2 a, which must be exact.
+// `slope` is c^2 a, which must be exact.
 template <class V, int kRows, int kPieces>
 SB_INLINE Exponential<V> normal_tail(V a, V slope, const Element<V> (&table)[kRows][kPieces]) {
   const auto [ln2, ln2_low] = pair_of(Constants<V>::kLn2Parts);
   const Bits<V> piece = to_bits(fma(a, constant<V>(2), constant<V>(2))) >> (kFractionBits<V> - 1);
   const V d = a - lookup(table[0], piece);
   const V at_centre = lookup(table[1], piece);
-  V p = lookup(table[kRows - 1], piece);
-  SB_UNROLL
-  for (int i = kRows - 2; i >= 2; --i) p = fma(p, d, lookup(table[i], piece));
-  const V shifted = shifted_exponent(fma(p, d, fma(slope, a, at_centre)));
+  const V p = paired_horner<kRows - 2>(d, [&](int i) { return lookup(table[i + 2], piece); });
+  // The linear term is enough to choose n, which then does not wait for the polynomial.
+  const V shifted = shifted_exponent(fma(lookup(table[2], piece), d, fma(-slope, a, at_centre)));
   const V n = shifted - shifter<V>();
-  const V r = fma(p, d, fma(n, -ln2_low, fma(slope, a, fma(n, -ln2, at_centre))));
+  const V r = fma(p, d, fma(n, -ln2_low, fma(-slope, a, fma(n, -ln2, at_centre))));
   return {shifted, n, expm1_reduced(r)};
 }
 

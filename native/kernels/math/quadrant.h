@@ -75,7 +75,7 @@ SB_INLINE Quadrant<V> reduce_quadrant(V a) {
   const Pair<V> second = exact_product(n, splat(-half_pi[1]));
   const Pair<V> r = ordered_sum(fma(n, splat(-half_pi[0]), a), second.high);
   const V low = fma(n, splat(-half_pi[2]), second.low) + r.low;
-  if (any(a > kLimit)) [[unlikely]] {
+  if (any_less(splat(kLimit), a)) [[unlikely]] {
     return reduce_huge(a, kLimit, shifted, r.high, low);
   }
   return {to_bits(shifted), {r.high, low}};
