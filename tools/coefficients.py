@@ -56,7 +56,7 @@ class Format:
         """Fit and declare a polynomial. The weight turns its error into the result's relative error."""
         coefficients, error = fit(function, weight, span[0], span[1], terms, self.bits)
         return (
-            f"  // {meaning}. Fit error {error * 2**self.bits:.3f} u.\n"
+            f"  // {meaning}. Fit error {error * 2**self.bits:.2g} u.\n"
             f"  static constexpr {self.name} {name}[] =\n{self.braces(coefficients, 6)};"
         )
 
@@ -98,8 +98,42 @@ def tail_table(form: Format, name: str, scale: Real, used: int, terms: int) -> s
     size = form.pick(8, 16)
     rows = [form.braces([*row, *[0] * (size - used)], 6) for row in zip(*columns, strict=True)]
     return (
-        f"  // A column for each piece: its centre, h there, then P. Fit error {worst * 2**form.bits:.3f} u.\n"
+        f"  // A column for each piece: its centre, h there, then P. Fit error {worst * 2**form.bits:.2g} u.\n"
         f"  static constexpr {form.name} {name}[][{size}] = {{\n" + ",\n".join(rows) + "};"
+    )
+
+
+def gelu_table(form: Format) -> str:
+    """Fit g(a) = log Phi(-a) on pieces around the integers 0 to 7. See gelu.h."""
+    ln2 = log(mpfr(2))
+    stretch = round_to(ln2, form.bits) / ln2  # the kernel reduces by the rounded ln 2 alone
+
+    def g(a: Real) -> Real:
+        return stretch * log(erfc(a / sqrt(2)) / 2)
+
+    def rounding(a: Real) -> Real:
+        value, slope = g(a), (g(a + 2**-60) - g(a)) * 2**60
+        short = round_to(gmpy2.rint(value * 2**21) / 2**21, form.bits)
+        return abs(value - short) + abs(slope - round_to(slope, form.bits)) / 2
+
+    columns, worst = [], 0.0
+    for k in range(8):
+        centre = min((k + mpfr(i) / 2**21 for i in range(-8000, 8000)), key=rounding) if k else mpfr(0)
+        value = round_to(gmpy2.rint(g(centre) * 2**21) / 2**21, form.bits)
+        coefficients, error = fit(
+            lambda d, centre=centre, value=value: (g(centre + d) - value) / d,  # type: ignore[misc]
+            abs,
+            max(k - 0.5, 0) - centre,
+            k + 0.5 - centre,
+            6,
+            form.bits,
+        )
+        columns.append([centre, value, *coefficients])
+        worst = max(worst, error)
+    rows = [form.braces(row, 6) for row in zip(*columns, strict=True)]
+    return (
+        f"  // A column for each piece: its centre, then the polynomial. Fit error {worst * 2**form.bits:.2g} u.\n"
+        f"  static constexpr {form.name} kGeluNear[][8] = {{\n" + ",\n".join(rows) + "};"
     )
 
 
@@ -173,6 +207,8 @@ def error_functions(form: Format) -> Iterator[str]:
         form.pick(6, 17),
     )
     yield tail_table(form, "kGelu", sqrt(mpfr(0.5)), form.pick(8, 11), form.pick(6, 16))
+    if form.name == "float":
+        yield gelu_table(form)
 
 
 def circular(form: Format) -> Iterator[str]:
@@ -196,6 +232,56 @@ def circular(form: Format) -> Iterator[str]:
         lambda z: z / gmpy2.cos(sqrt(z)),
         span,
         form.pick(4, 7),
+    )
+
+
+def erfinv_ratio(t: Real) -> Real:
+    """Return erfinv(y) / y, where t^2 = -log(1 - y^2)."""
+    y, x = sqrt(-expm1(-t * t)), t
+    for _ in range(12):
+        x += log(erfc(x) / (1 - y)) * erfc(x) * exp(x * x) * sqrt(gmpy2.const_pi()) / 2
+    return x / y
+
+
+def float64_only(form: Format) -> Iterator[str]:
+    """Declare what the functions use whose float32 version goes through float64."""
+    stirling = (log(2 * gmpy2.const_pi()) - 1) / 2
+    yield form.split("kLn10", log(mpfr(10)), form.bits, form.bits)
+    yield form.split("kLogPi", log(gmpy2.const_pi()), form.bits, form.bits)
+    yield form.split("kStirling", stirling, form.bits, form.bits)
+    yield form.constant("kHalfSqrtPi", sqrt(gmpy2.const_pi()) / 2)
+    yield form.polynomial(
+        "kAtan",
+        "atan t = t + t^3 P(t^2) up to 1",
+        lambda z: (gmpy2.atan(sqrt(z)) / sqrt(z) - 1) / z,
+        lambda z: z * sqrt(z) / gmpy2.atan(sqrt(z)),
+        (0, 1),
+        21,
+    )
+    yield tail_table(form, "kErfc", mpfr(1), 10, 16)
+    yield form.polynomial(
+        "kErfinv",
+        "A first guess: erfinv y = y P(t - 3), t^2 = -log(1 - y^2)",
+        lambda d: erfinv_ratio(d + 3),
+        lambda _: mpfr(1),
+        (-3, 3.01),
+        22,
+    )
+    yield form.polynomial(
+        "kLgamma",
+        "lgamma z = (z - 1/2) (log z - 1) + kStirling + P(1 / z^2) / z from 10",
+        lambda w: (gmpy2.lngamma(z := 1 / sqrt(w)) - (z - 0.5) * (log(z) - 1) - stirling) * z,
+        sqrt,
+        (0, 0.01),
+        6,
+    )
+    yield form.polynomial(
+        "kDigamma",
+        "digamma z = log z - 1 / 2z + P(1 / z^2) / z^2 from 10",
+        lambda w: (gmpy2.digamma(z := 1 / sqrt(w)) - log(z) + 0.5 / z) / w,
+        lambda w: w,
+        (0, 0.01),
+        6,
     )
 
 
@@ -223,6 +309,8 @@ def header() -> str:
         lines.append(f"template <>\nstruct Coefficients<{form.name}> {{")
         for family in (exponentials, logarithms, error_functions, circular):
             lines.extend(family(form))
+        if form.name == "double":
+            lines.extend(float64_only(form))
         lines.append("};\n")
     lines += [two_over_pi_words(), "// clang-format on\n\n}  // namespace sb::SB_ISA::math\n"]
     return "\n".join(lines)

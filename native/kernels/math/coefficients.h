@@ -18,28 +18,28 @@ struct Coefficients<float> {
   // e^r = 1 + r + r^2 P(r). Fit error 0.053 u.
   static constexpr float kExp[] =
       {0x1.fffffcp-2F, 0x1.55549p-3F, 0x1.5558a2p-5F, 0x1.123ac8p-7F, 0x1.6a5e04p-10F};
-  // (1 - e^-2r) / 2 = r + r^2 P(r). Fit error 0.234 u.
+  // (1 - e^-2r) / 2 = r + r^2 P(r). Fit error 0.23 u.
   static constexpr float kTanh[] =
       {-0x1.fffffep-1F, 0x1.5554bp-1F, -0x1.555718p-2F, 0x1.1227b8p-3F, -0x1.6b7182p-5F};
   static constexpr float kGeluLinear[] = {-0x1.9884p+0F, -0x1.4cf50ep-18F};
   static constexpr float kGeluCubic[] = {-0x1.2444f2p-4F, -0x1.49b16ap-29F};
   static constexpr float kSqrtHalf = 0x1.6a09e6p-1F;
-  // log(1 + f) = f + f^2 P(f). Fit error 0.070 u.
+  // log(1 + f) = f + f^2 P(f). Fit error 0.07 u.
   static constexpr float kLog[] =
       {-0x1.fffff8p-2F, 0x1.55555p-2F, -0x1.000432p-2F, 0x1.99a416p-3F, -0x1.5425cp-3F, 0x1.226e7p-3F,
        -0x1.0f4054p-3F, 0x1.085d9ep-3F, -0x1.383b16p-4F};
   static constexpr float kTwoThirds[] = {0x1.555556p-1F, -0x1.555556p-26F};
-  // 2 atanh s = 2 s + 2/3 s^3 + s^5 P(s^2). Fit error 0.000 u.
+  // 2 atanh s = 2 s + 2/3 s^3 + s^5 P(s^2). Fit error 0.00014 u.
   static constexpr float kAtanh[] =
       {0x1.999ap-2F, 0x1.245282p-2F, 0x1.dfa076p-3F};
   // erf x = x + x P(x^2) below 1. Fit error 0.025 u.
   static constexpr float kErfNear[] =
       {0x1.06eba8p-3F, -0x1.81273ep-2F, 0x1.ce2cf2p-4F, -0x1.b7f88cp-6F, 0x1.54017p-8F, -0x1.a3d7ecp-11F,
        0x1.4916f2p-14F};
-  // erf x = 1 - exp(P(x - 1) - x^2) from 1. Fit error 0.288 u.
+  // erf x = 1 - exp(P(x - 1) - x^2) from 1. Fit error 0.29 u.
   static constexpr float kErfFar[] =
       {-0x1.b2ff82p-1F, -0x1.472588p-1F, 0x1.411124p-3F, -0x1.500b46p-5F, 0x1.279c34p-7F, -0x1.2d2dd4p-10F};
-  // A column for each piece: its centre, h there, then P. Fit error 0.598 u.
+  // A column for each piece: its centre, h there, then P. Fit error 0.6 u.
   static constexpr float kGelu[][8] = {
       {0x0p+0F, 0x1.8042aep-1F, 0x1.80154p+0F, 0x1.4004f2p+1F, 0x1.ff8502p+1F, 0x1.7fe582p+2F,
        0x1.2034acp+3F, 0x1.a051e8p+3F},
@@ -57,12 +57,30 @@ struct Coefficients<float> {
        -0x1.b8f66cp-17F, -0x1.52a676p-19F, -0x1.f2b92ap-22F},
       {-0x1.e88b22p-14F, 0x1.4d4efap-14F, 0x1.fb7902p-16F, 0x1.77f6fap-16F, 0x1.c41442p-18F,
        0x1.78f14cp-20F, 0x1.be5756p-23F, 0x1.e2b56ep-26F}};
+  // A column for each piece: its centre, then the polynomial. Fit error 0.077 u.
+  static constexpr float kGeluNear[][8] = {
+      {0x0p+0F, 0x1.ffd8bp-1F, 0x1.006258p+1F, 0x1.80685cp+1F, 0x1.0036bp+2F, 0x1.3fdbbep+2F,
+       0x1.7ff306p+2F, 0x1.c0358ap+2F},
+      {-0x1.62e43p-1F, -0x1.d72f38p+0F, -0x1.e528e8p+1F, -0x1.a7906p+2F, -0x1.4bf98ap+3F, -0x1.e1b676p+3F,
+       -0x1.4bb5d4p+4F, -0x1.b685aep+4F},
+      {-0x1.988454p-1F, -0x1.865f86p+0F, -0x1.301ca4p+1F, -0x1.a49d94p+1F, -0x1.0ea47cp+2F, -0x1.4bcc9cp+2F,
+       -0x1.8a17eap+2F, -0x1.c9021cp+2F},
+      {-0x1.45f2e2p-2F, -0x1.9a0b46p-2F, -0x1.c59486p-2F, -0x1.dbeccap-2F, -0x1.e8224ep-2F, -0x1.ef3f48p-2F,
+       -0x1.f3b728p-2F, -0x1.f6a84cp-2F},
+      {-0x1.29b4cap-5F, -0x1.3f5efp-6F, -0x1.438428p-7F, -0x1.5714fcp-8F, -0x1.85612ap-9F, -0x1.d97836p-10F,
+       -0x1.2fe424p-10F, -0x1.9934fap-11F},
+      {0x1.3b2974p-8F, 0x1.b07e2cp-9F, 0x1.ad88bcp-10F, 0x1.9c8934p-11F, 0x1.9e7fd8p-12F, 0x1.bdffa6p-13F,
+       0x1.f824b4p-14F, 0x1.2271e4p-14F},
+      {-0x1.1368bcp-15F, -0x1.a5da6cp-12F, -0x1.fc77ep-13F, -0x1.dc1584p-14F, -0x1.b6e2ep-15F,
+       -0x1.a957fcp-16F, -0x1.b83394p-17F, -0x1.cdfae8p-18F},
+      {-0x1.f239f2p-14F, 0x1.60b87ap-17F, 0x1.ed64dcp-16F, 0x1.fd83bcp-17F, 0x1.af0df4p-18F,
+       0x1.f9a088p-20F, 0x1.b2427ep-19F, 0x1.49a95ep-17F}};
   static constexpr float kTwoOverPi = 0x1.45f306p-1F;
   static constexpr float kHalfPi[] = {0x1.921fb6p+0F, -0x1.777a5cp-25F, -0x1.ee59dap-50F};
-  // sin r = r + r^3 P(r^2). Fit error 0.070 u.
+  // sin r = r + r^3 P(r^2). Fit error 0.07 u.
   static constexpr float kSin[] =
       {-0x1.555544p-3F, 0x1.1106cap-7F, -0x1.991e08p-13F};
-  // cos r = 1 + r^2 P(r^2). Fit error 0.002 u.
+  // cos r = 1 + r^2 P(r^2). Fit error 0.0024 u.
   static constexpr float kCos[] =
       {-0x1p-1F, 0x1.55554ap-5F, -0x1.6c0c16p-10F, 0x1.99df46p-16F};
 };
@@ -77,7 +95,7 @@ struct Coefficients<double> {
       {0x1.000000000000ap-1, 0x1.55555555554ffp-3, 0x1.5555555550684p-5, 0x1.111111112672dp-7,
        0x1.6c16c1848a1dp-10, 0x1.a01a013161de6p-13, 0x1.a019991ec032cp-16, 0x1.71df156782413p-19,
        0x1.28ae40c8e39efp-22, 0x1.ad99112f8facdp-26};
-  // (1 - e^-2r) / 2 = r + r^2 P(r). Fit error 0.003 u.
+  // (1 - e^-2r) / 2 = r + r^2 P(r). Fit error 0.0027 u.
   static constexpr double kTanh[] =
       {-0x1p+0, 0x1.5555555555559p-1, -0x1.555555555554dp-2, 0x1.111111110f64ap-3, -0x1.6c16c16c1ab06p-5,
        0x1.a01a01b00aeecp-7, -0x1.a01a018e0ea2ep-9, 0x1.71ddf7f6453ffp-11, -0x1.27e5132f4e31cp-13,
@@ -93,7 +111,7 @@ struct Coefficients<double> {
        0x1.116a4cf806aefp-4, -0x1.00ddd827b0792p-4, 0x1.dcb16a7883d8cp-5, -0x1.b3cb1009403c6p-5,
        0x1.ba987c434164bp-5, -0x1.01752c7c2e6d9p-4, 0x1.d63142fe2f82fp-5, -0x1.9274e699caa62p-6};
   static constexpr double kTwoThirds[] = {0x1.5555555555555p-1, 0x1.5555555555555p-55};
-  // 2 atanh s = 2 s + 2/3 s^3 + s^5 P(s^2). Fit error 0.000 u.
+  // 2 atanh s = 2 s + 2/3 s^3 + s^5 P(s^2). Fit error 6.9e-07 u.
   static constexpr double kAtanh[] =
       {0x1.9999999999996p-2, 0x1.2492492492f47p-2, 0x1.c71c71c598461p-3, 0x1.745d182868213p-3,
        0x1.3b13650ba4c6cp-3, 0x1.112065246953dp-3, 0x1.de3f031fecc7cp-4, 0x1.eab8f01e4592p-4};
@@ -103,14 +121,14 @@ struct Coefficients<double> {
        0x1.565bcd12731p-8, -0x1.c02db4934b157p-11, 0x1.f9a334448dfe3p-14, -0x1.f4d32046ec5e2p-17,
        0x1.b9ed9637e9397p-20, -0x1.5f8f84f434253p-23, 0x1.fc1a90b721024p-27, -0x1.4553b3378ac14p-30,
        0x1.265adccb51659p-34};
-  // erf x = 1 - exp(P(x - 1) - x^2) from 1. Fit error 0.287 u.
+  // erf x = 1 - exp(P(x - 1) - x^2) from 1. Fit error 0.29 u.
   static constexpr double kErfFar[] =
       {-0x1.b2ff7e4f54544p-1, -0x1.4726c001b0692p-1, 0x1.4150fb973b434p-3, -0x1.5477f0919df78p-5,
        0x1.48c9d224313ebp-7, -0x1.033f379f5fc76p-9, 0x1.f1a782b3b6fbdp-13, 0x1.b9f01dac67444p-16,
        -0x1.c9cc14482e734p-16, 0x1.48a245926e95cp-17, -0x1.2ee22f542d3d3p-19, 0x1.3f85cec09044ap-22,
        0x1.095ab0e1325ap-27, -0x1.da43a4e62741ap-27, 0x1.b6dbc1655ae05p-29, -0x1.8e05b3854c6d9p-32,
        0x1.319d9b7a15371p-36};
-  // A column for each piece: its centre, h there, then P. Fit error 0.118 u.
+  // A column for each piece: its centre, h there, then P. Fit error 0.12 u.
   static constexpr double kGelu[][16] = {
       {0x0p+0, 0x1.7f50d4abde472p-1, 0x1.807506dd96c76p+0, 0x1.404922119434p+1, 0x1.ff9b27910a4c1p+1,
        0x1.8047549f9de51p+2, 0x1.200446f955aebp+3, 0x1.9fa3a93900383p+3, 0x1.301744eb7a792p+4,
@@ -187,10 +205,93 @@ struct Coefficients<double> {
   static constexpr double kSin[] =
       {-0x1.5555555555547p-3, 0x1.111111110f576p-7, -0x1.a01a019bae1fcp-13, 0x1.71de351f8ddc6p-19,
        -0x1.ae5e20023d104p-26, 0x1.5d7e5af4cf6e6p-33};
-  // cos r = 1 + r^2 P(r^2). Fit error 0.001 u.
+  // cos r = 1 + r^2 P(r^2). Fit error 0.00062 u.
   static constexpr double kCos[] =
       {-0x1p-1, 0x1.5555555555549p-5, -0x1.6c16c16c14bf2p-10, 0x1.a01a019c2ab1ap-16, -0x1.27e4f7aa54c4fp-22,
        0x1.1ee9abf87a688p-29, -0x1.8f8df1ebc23a7p-37};
+  static constexpr double kLn10[] = {0x1.26bb1bbb55516p+1, -0x1.f48ad494ea3e9p-53};
+  static constexpr double kLogPi[] = {0x1.250d048e7a1bdp+0, 0x1.7abf2ad8d5088p-57};
+  static constexpr double kStirling[] = {0x1.acfe390c97d69p-2, 0x1.3494bc9001442p-56};
+  static constexpr double kHalfSqrtPi = 0x1.c5bf891b4ef6bp-1;
+  // atan t = t + t^3 P(t^2) up to 1. Fit error 0.0068 u.
+  static constexpr double kAtan[] =
+      {-0x1.555555555554dp-2, 0x1.9999999998c67p-3, -0x1.249249245774bp-3, 0x1.c71c71b653eb6p-4,
+       -0x1.745d15d308d73p-4, 0x1.3b139bef46d54p-4, -0x1.11103374e8f22p-4, 0x1.e1d493dab5517p-5,
+       -0x1.aeda8d0bddb53p-5, 0x1.84b523a48530ep-5, -0x1.5f26753b42f3cp-5, 0x1.390979a6f51cfp-5,
+       -0x1.0c9d1a085b5f8p-5, 0x1.ac913f688704fp-6, -0x1.31151a2892951p-6, 0x1.7309d5e470a14p-7,
+       -0x1.700bf028a7c5cp-8, 0x1.1a3b833773ebp-9, -0x1.3721e58bff6f3p-11, 0x1.b42104e1c01b3p-14,
+       -0x1.22babec9633a1p-17};
+  // A column for each piece: its centre, h there, then P. Fit error 0.038 u.
+  static constexpr double kErfc[][16] = {
+      {0x0p+0, 0x1.7fa50e793d90ap-1, 0x1.801b5f9c1f274p+0, 0x1.3fcaed29761c5p+1, 0x1.ff9c88702254fp+1,
+       0x1.7fcbe205c45f4p+2, 0x1.20340d6fc1af2p+3, 0x1.a02b4ec413caap+3, 0x1.300518d439445p+4,
+       0x1.af9f235f37f97p+4, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0},
+      {0x0p+0, -0x1.5b94p-1, -0x1.227cp+0, -0x1.8e66p+0, -0x1.fcbp+0, -0x1.3043p+1, -0x1.636p+1,
+       -0x1.9201p+1, -0x1.c256p+1, -0x1.ef1bp+1, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0},
+      {-0x1.20dd750429b6dp+0, -0x1.73c8ac373fc03p-1, -0x1.0475c90505459p-1, -0x1.6954cf32d94fap-2,
+       -0x1.e46e25d2ce71fp-3, -0x1.4c9e2c1e52176p-3, -0x1.c1593e737d409p-4, -0x1.391d1b293d32ep-4,
+       -0x1.adf19897279bcp-5, -0x1.2f41ec6533e12p-5, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0},
+      {0x1.7419f246c6edp-2, 0x1.89bee184e9b63p-3, 0x1.b79cd9269dacfp-4, 0x1.cc0e15ebb5a8p-5,
+       0x1.b3a67bf2719cfp-6, 0x1.a57295785b636p-7, 0x1.85c0edc219b0ep-8, 0x1.7cc37301d9de1p-9,
+       0x1.680cf431494a3p-10, 0x1.66bf855d5fac5p-11, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0},
+      {-0x1.a4f4e2a1b237ep-4, -0x1.b1a54b1fc9ea7p-5, -0x1.a6f0366e396b9p-6, -0x1.6441e57e7c948p-7,
+       -0x1.f21a38eb03882p-9, -0x1.5b77b93c947bfp-10, -0x1.bd919bdb57b1bp-12, -0x1.32ec4fe2d05b2p-13,
+       -0x1.90ee40341561p-15, -0x1.1a8af07f6ee97p-16, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0},
+      {0x1.39668593b6698p-6, 0x1.a098976f0f1bdp-7, 0x1.897c70cdf28bp-8, 0x1.1c47d4fca3c2ep-9,
+       0x1.31f059271f4dbp-11, 0x1.3ab63f503022p-13, 0x1.1b440305bc97dp-15, 0x1.14bf22673bfe5p-17,
+       0x1.f4e4d9a96be57p-20, 0x1.f3ffe40f1f093p-22, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0},
+      {0x1.b6b6904d0f7bcp-13, -0x1.29a9a0b692a73p-9, -0x1.496e116333ff2p-10, -0x1.ba2a5c6864ce1p-12,
+       -0x1.7edee24ec87a5p-14, -0x1.28f1e4cebd8dep-16, -0x1.7bd3886325afcp-19, -0x1.08aa23ef1d79p-21,
+       -0x1.4cd81249a549dp-24, -0x1.d74327f662fcap-27, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0},
+      {-0x1.bca687358ec5bp-10, 0x1.0ebf7c0d4c8b6p-13, 0x1.c4c5221a8ae47p-13, 0x1.43b29f7f4e1acp-14,
+       0x1.dbf40904b2ae6p-17, 0x1.1cf97842894c7p-19, 0x1.06403829ede8ap-22, 0x1.062955b4e7a4cp-25,
+       0x1.cb87bf5c9e415p-29, 0x1.ce0e03b7c9a2ap-32, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0},
+      {0x1.35665513a2637p-11, 0x1.bd686650efaecp-14, -0x1.7931a86d7bf4cp-16, -0x1.acc8df1729d0ep-17,
+       -0x1.211a02220ecdep-19, -0x1.127f1c467ede1p-22, -0x1.7038ea997cd66p-26, -0x1.0994db39fdefp-29,
+       -0x1.4564e578ec863p-33, -0x1.d1561e4b8942p-37, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0},
+      {-0x1.b31d77c323512p-16, -0x1.c8341dad3424fp-15, -0x1.620f361787ca3p-19, 0x1.db78cc8cb29abp-20,
+       0x1.5249ae7774674p-22, 0x1.0716b5dbee6ap-25, 0x1.04d22da4a16e6p-29, 0x1.1113e2116d1efp-33,
+       0x1.d5245dc6a5416p-38, 0x1.ddc08dcf9ff92p-42, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0},
+      {-0x1.0d4a5a2d692b5p-14, 0x1.e06454174d696p-17, 0x1.3dbe8d4211e74p-19, -0x1.4e6dbef5ec3b4p-23,
+       -0x1.76a2c92d47705p-25, -0x1.f2777b581a934p-29, -0x1.72e11724c6dfap-33, -0x1.1b9854ec2b9a5p-37,
+       -0x1.569f27d5593a2p-42, -0x1.f19a60a21c722p-47, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0},
+      {0x1.e0f9c20cdc4dap-16, -0x1.7a5c6b60cbee4p-20, -0x1.b702f44d39a95p-21, -0x1.bd4e2b3400fa2p-27,
+       0x1.7db7118bd8811p-28, 0x1.cfd5fec65cfbcp-32, 0x1.07b1fd6df3594p-36, 0x1.286900a32a716p-41,
+       0x1.f94d8345da55ep-47, 0x1.060bb9c112661p-51, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0},
+      {-0x1.431cf72d1c3e8p-21, -0x1.650d332a5be65p-22, 0x1.9dbbfea122f81p-23, 0x1.73c61f333aee7p-27,
+       -0x1.50f26374a919dp-31, -0x1.a65c1f4a3bbd1p-35, -0x1.75f6b5991b9dap-40, -0x1.36c0683733cecp-45,
+       -0x1.777520c17ada2p-51, -0x1.166e778f17714p-56, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0},
+      {-0x1.139eaa3c948acp-17, 0x1.8d3fde872a5bp-22, -0x1.eaaf82ce8fbb4p-26, -0x1.7935b8d173f48p-29,
+       0x1.a8fe46a87bedcp-35, 0x1.7db7a223c96e8p-38, 0x1.07b9c8fe3c6c7p-43, 0x1.49e5fed0d2e04p-49,
+       0x1.187bdc1848b02p-55, 0x1.27f0ef8223ddcp-61, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0},
+      {0x1.2e6d89eb05a46p-17, -0x1.22a2447027cf6p-18, -0x1.af970c25f72a5p-30, 0x1.722ef16d57f28p-30,
+       0x1.3dbf11081fc56p-41, -0x1.1489647e2ee6ap-41, -0x1.6e96eafa9939p-47, -0x1.68d3f316a3c4p-53,
+       -0x1.a048f23396a5ap-60, -0x1.3c476b306444cp-66, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0},
+      {-0x1.d17e81c84a676p-18, 0x1.4a50cfca1192ap-19, 0x1.1395f78f6da28p-28, -0x1.2e48fdd12e936p-29,
+       -0x1.913fe7de25205p-40, -0x1.a4c663f328cf8p-45, 0x1.fb0ff1023f122p-51, 0x1.e6a5e56068ce6p-58,
+       0x1.37f8e75d7af0ap-64, 0x1.9de3dfbeb7f87p-71, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0},
+      {0x1.d72af04b7dbaap-19, 0x1.32346786d3317p-16, -0x1.001cee4701f75p-31, -0x1.247c052a77297p-31,
+       0x1.0d1b54601d231p-41, -0x1.926bc4a44cc7ep-46, -0x1.8994ed343354ap-54, -0x1.b2faace49a8b8p-63,
+       -0x1.150de90c45baep-68, -0x1.cbd499ac4f05dp-76, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0},
+      {-0x1.c33ef3d2acfa8p-21, -0x1.0340926906179p-16, -0x1.664059a7b4d98p-30, 0x1.24d33dcf496c3p-29,
+       -0x1.a761b24285c7ap-44, 0x1.ea1ad6cefd586p-46, 0x1.0cbe8031744e1p-57, 0x1.3ceddea38ba16p-62,
+       0x1.abd346284fdbep-73, -0x1.35bc1196c8036p-80, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0, 0x0p+0}};
+  // A first guess: erfinv y = y P(t - 3), t^2 = -log(1 - y^2). Fit error 5.5e+09 u.
+  static constexpr double kErfinv[] =
+      {0x1.6a9ef8179e588p+1, 0x1.006dfef3f357bp+0, 0x1.35eeccbc6406bp-7, -0x1.f6f6738e06b8dp-8,
+       0x1.70a7459cd9a15p-8, -0x1.c6621ab2dbf39p-9, 0x1.a0a6d66fe0305p-10, -0x1.24f5ac3e5f5edp-12,
+       -0x1.87d53c606c74fp-12, 0x1.457d473afff5dp-12, -0x1.a2eea6c548215p-18, -0x1.3a2570ed2bd34p-14,
+       0x1.e5feaf921f3ebp-17, 0x1.57e565129c2b1p-17, -0x1.717380d28932bp-19, -0x1.dbdc3b885427ep-21,
+       0x1.16fe091be9bdcp-22, 0x1.9b723d906d893p-25, -0x1.ba4272d29eed2p-27, -0x1.9466738c46e98p-30,
+       0x1.25a41f1105cf1p-32, 0x1.55a2b9d034444p-36};
+  // lgamma z = (z - 1/2) (log z - 1) + kStirling + P(1 / z^2) / z from 10. Fit error 0.0013 u.
+  static constexpr double kLgamma[] =
+      {0x1.5555555555554p-4, -0x1.6c16c16bfa56cp-9, 0x1.a01a003f3860cp-11, -0x1.3811a785c8235p-11,
+       0x1.b81a1a40f0b75p-11, -0x1.c499fc63b0a2p-10};
+  // digamma z = log z - 1 / 2z + P(1 / z^2) / z^2 from 10. Fit error 0.00083 u.
+  static constexpr double kDigamma[] =
+      {-0x1.555555555552cp-4, 0x1.111111107367bp-7, -0x1.04103de0d72d9p-8, 0x1.110d60cc92369p-8,
+       -0x1.ee46c9632ace6p-8, 0x1.2f32982b015a8p-6};
 };
 
 // 2 / pi in base 2^64. The first word is its integer part.

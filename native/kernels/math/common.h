@@ -68,6 +68,13 @@ SB_INLINE V power_of_two(V shifted) {
   return from_bits<V>(to_bits(shifted) << kFractionBits<V>);
 }
 
+// For a >= 0. Infinity counts as an integer.
+template <class V>
+SB_INLINE auto is_integer(V a) {
+  const V rounder = constant<V>(0x1p23, 0x1p52);
+  return (a >= rounder) | ((a + rounder) - rounder == a);
+}
+
 // v 2^n for an integer n within twice the normal range. Only the last multiplication can round.
 template <class V>
 SB_INLINE V scale(V v, V n) {

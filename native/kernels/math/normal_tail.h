@@ -18,8 +18,7 @@ SB_INLINE Exponential<V> normal_tail(V a, V slope, const Element<V> (&table)[kRo
   const V d = a - lookup(table[0], piece);
   const V at_centre = lookup(table[1], piece);
   const V p = paired_horner<kRows - 2>(d, [&](int i) { return lookup(table[i + 2], piece); });
-  // The linear term is enough to choose n, which then does not wait for the polynomial.
-  const V shifted = shifted_exponent(fma(lookup(table[2], piece), d, fma(-slope, a, at_centre)));
+  const V shifted = shifted_exponent(fma(p, d, fma(-slope, a, at_centre)));
   const V n = shifted - shifter<V>();
   const V r = fma(p, d, fma(n, -ln2_low, fma(-slope, a, fma(n, -ln2, at_centre))));
   return {shifted, n, expm1_reduced(r)};

@@ -31,6 +31,38 @@ SB_INLINE Pair<V> exact_sum(V a, V b) {
 }
 
 template <class V>
+SB_INLINE Pair<V> as_pair(V v) {
+  return {v, V{}};
+}
+
+template <class V>
+SB_INLINE V rounded(Pair<V> a) {
+  return a.high + a.low;
+}
+
+template <class V>
+SB_INLINE Pair<V> operator-(Pair<V> a) {
+  return {-a.high, -a.low};
+}
+
+template <class Mask, class V>
+SB_INLINE Pair<V> select_pair(Mask mask, Pair<V> yes, Pair<V> no) {
+  return {select(mask, yes.high, no.high), select(mask, yes.low, no.low)};
+}
+
+template <class V>
+SB_INLINE Pair<V> sum(Pair<V> a, Pair<V> b) {
+  const Pair<V> s = exact_sum(a.high, b.high);
+  return ordered_sum(s.high, s.low + (a.low + b.low));
+}
+
+template <class V>
+SB_INLINE Pair<V> root(Pair<V> a) {
+  const V high = sqrt(a.high);
+  return {high, select(high == 0, V{}, (fma(-high, high, a.high) + a.low) / (high + high))};
+}
+
+template <class V>
 SB_INLINE Pair<V> product(Pair<V> a, Pair<V> b) {
   const Pair<V> p = exact_product(a.high, b.high);
   return {p.high, fma(a.high, b.low, fma(a.low, b.high, p.low))};

@@ -6,13 +6,6 @@
 
 namespace sb::SB_ISA::math {
 
-// For a >= 0. Infinity counts as an integer.
-template <class V>
-SB_INLINE auto is_integer(V a) {
-  const V rounder = constant<V>(0x1p23, 0x1p52);
-  return (a >= rounder) | ((a + rounder) - rounder == a);
-}
-
 // Worst error: ?
 template <class V>
 [[gnu::noinline]] V pow(V x, V y) {

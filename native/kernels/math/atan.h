@@ -1,0 +1,14 @@
+// atan x is the angle of the point (1, x).
+#pragma once
+
+#include "kernels/math/atan2.h"
+#include "kernels/math/wide.h"
+
+namespace sb::SB_ISA::math {
+
+// Worst error: ?
+[[gnu::noinline]] inline F64 atan(F64 x) { return atan2(x, splat(1.0)); }
+
+SB_INLINE F32 atan(F32 x) { return in_float64(atan, x); }
+
+}  // namespace sb::SB_ISA::math

@@ -1,0 +1,15 @@
+// log(1 + e^x) = max(x, 0) + log(1 + e^-|x|), which cannot overflow.
+#pragma once
+
+#include "kernels/math/exp.h"
+#include "kernels/math/log1p.h"
+#include "kernels/math/wide.h"
+
+namespace sb::SB_ISA::math {
+
+// Worst error: ?
+[[gnu::noinline]] inline F64 softplus(F64 x) { return max(x, F64{}) + log1p(exp(-abs(x))); }
+
+SB_INLINE F32 softplus(F32 x) { return in_float64(softplus, x); }
+
+}  // namespace sb::SB_ISA::math
