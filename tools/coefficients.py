@@ -8,6 +8,7 @@ import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import gmpy2
@@ -50,6 +51,15 @@ class Format:
             value -= parts[-1]
         return f"  static constexpr {self.name} {name}[] = {self.braces(parts, 0)};"
 
+    def table(self, name: str, meaning: str, columns: Sequence[Sequence[Real]], error: float) -> str:
+        """Declare a piecewise polynomial, its rows padded to the size that `lookup` takes."""
+        size = self.pick(8, 16)
+        rows = [self.braces([*row, *[0] * (size - len(row))], 6) for row in zip(*columns, strict=True)]
+        return (
+            f"  // A column for each piece: {meaning}. Fit error {error * 2**self.bits:.2g} u.\n"
+            f"  static constexpr {self.name} {name}[][{size}] = {{\n" + ",\n".join(rows) + "};"
+        )
+
     def polynomial(
         self, name: str, meaning: str, function: Function, weight: Function, span: Sequence[Real], terms: int
     ) -> str:
@@ -83,7 +93,7 @@ def tail_table(form: Format, name: str, scale: Real, used: int, terms: int) -> s
 
     edges = [mpfr(2) ** (i // 2) * (1 + i % 2 / 2) - 1 for i in range(used + 1)]
     columns, worst = [], 0.0
-    for low, high in zip(edges, edges[1:], strict=False):
+    for low, high in pairwise(edges):
         centre, value = short_point(h, (low + high) / 2, form.bits) if low else (mpfr(0), mpfr(0))
         coefficients, error = fit(
             lambda d, centre=centre, value=value: (h(centre + d) - value) / d,  # type: ignore[misc]
@@ -95,12 +105,7 @@ def tail_table(form: Format, name: str, scale: Real, used: int, terms: int) -> s
         )
         columns.append([centre, value, *coefficients])
         worst = max(worst, error)
-    size = form.pick(8, 16)
-    rows = [form.braces([*row, *[0] * (size - used)], 6) for row in zip(*columns, strict=True)]
-    return (
-        f"  // A column for each piece: its centre, h there, then P. Fit error {worst * 2**form.bits:.2g} u.\n"
-        f"  static constexpr {form.name} {name}[][{size}] = {{\n" + ",\n".join(rows) + "};"
-    )
+    return form.table(name, "its centre, h there, then P", columns, worst)
 
 
 def gelu_table(form: Format) -> str:
@@ -130,11 +135,7 @@ def gelu_table(form: Format) -> str:
         )
         columns.append([centre, value, *coefficients])
         worst = max(worst, error)
-    rows = [form.braces(row, 6) for row in zip(*columns, strict=True)]
-    return (
-        f"  // A column for each piece: its centre, then the polynomial. Fit error {worst * 2**form.bits:.2g} u.\n"
-        f"  static constexpr {form.name} kGeluNear[][8] = {{\n" + ",\n".join(rows) + "};"
-    )
+    return form.table("kGeluNear", "its centre, then the polynomial", columns, worst)
 
 
 def exponentials(form: Format) -> Iterator[str]:
