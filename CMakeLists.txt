@@ -1,0 +1,50 @@
+cmake_minimum_required(VERSION 3.20...4.0)
+project(samebits LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+# These come after the user's own flags: a fused multiply-add that the source does not spell out changes bits.
+add_compile_options(-ffp-contract=off -fno-fast-math -fno-math-errno -Wall -Wextra -Wno-psabi)
+include_directories(native)
+find_package(Threads REQUIRED)
+
+# The core knows nothing of Python.
+file(GLOB core_sources CONFIGURE_DEPENDS native/drivers/*.cpp native/runtime/*.cpp)
+add_library(core STATIC ${core_sources})
+target_link_libraries(core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+
+function(add_instruction_set name)
+  add_library(kernels_${name} OBJECT native/kernels/table.cpp)
+  target_compile_options(kernels_${name} PRIVATE ${ARGN})
+  target_sources(core PRIVATE $<TARGET_OBJECTS:kernels_${name}>)
+endfunction()
+
+add_instruction_set(scalar)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_instruction_set(avx2 -DSB_AVX2 -mavx2 -mfma -mf16c)
+  # GCC 12 warns about the deliberately undefined values inside its own AVX-512 intrinsics.
+  add_instruction_set(avx512 -DSB_AVX512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mf16c
+                      $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized> -Wno-uninitialized)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  add_instruction_set(neon -DSB_NEON)
+else()
+  message(FATAL_ERROR "samebits supports x86-64 and AArch64, not ${CMAKE_SYSTEM_PROCESSOR}")
+endif()
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
+                OUTPUT_STRIP_TRAILING_WHITESPACE OUTPUT_VARIABLE nanobind_ROOT)
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB binding_sources CONFIGURE_DEPENDS native/bindings/*.cpp)
+nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
+target_link_libraries(_core PRIVATE core)
+install(TARGETS _core LIBRARY DESTINATION samebits)

@@ -1,0 +1,91 @@
+#include "drivers/recurrent.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/array.h"
+#include "bindings/checks.h"
+#include "bindings/families.h"
+
+namespace sb {
+namespace {
+
+using namespace nb::literals;
+
+std::vector<Step> dense_steps(const View& x, const View& y, int64_t rows) {
+  check_ndim("the input", x, 3);
+  check_shape("the input", &x, {x.shape[0], rows, x.shape[2]});
+  std::vector<Step> steps(x.shape[0]);
+  for (int64_t t = 0; t < x.shape[0]; ++t) steps[t] = {rows, t * x.strides[0], t * y.strides[0]};
+  return steps;
+}
+
+std::vector<Step> packed_steps(const View& x, const View& y, int64_t rows,
+                               const std::vector<int64_t>& sizes) {
+  check_ndim("packed input", x, 2);
+  std::vector<Step> steps;
+  int64_t start = 0;
+  for (const int64_t size : sizes) {
+    if (size < 0 || size > rows)
+      fail("batch sizes must not grow, nor pass the state's rows, but ", size, " follows ", rows);
+    steps.push_back({size, start * x.strides[0], start * y.strides[0]});
+    start += size;
+    rows = size;
+  }
+  if (start != x.shape[0])
+    fail("batch sizes add up to ", start, ", but the packed input has ", x.shape[0], " rows");
+  return steps;
+}
+
+nb::object layer(nb::handle x_object, nb::handle y_object, nb::handle h_object, nb::handle c_object,
+                 nb::handle w_x_object, nb::handle w_h_object, nb::handle bias_x_object,
+                 nb::handle bias_h_object, bool reverse,
+                 const std::optional<std::vector<int64_t>>& batch_sizes) {
+  const Array x(x_object), y(y_object, Array::Access::write), h(h_object), w_x(w_x_object), w_h(w_h_object);
+  const OptionalArray c(c_object), bias_x(bias_x_object), bias_h(bias_h_object);
+  check_float("the input", x.dtype);
+  for (const Array* other : {&y, &h, &w_x, &w_h, c.get(), bias_x.get(), bias_h.get()}) {
+    if (other && other->dtype != x.dtype) {
+      fail_type("the input is ", name_of(x.dtype), ", but a weight or state is ", name_of(other->dtype));
+    }
+  }
+  check_ndim("the state", h, 2);
+  check_ndim("the input", x, batch_sizes ? 2 : 3);
+  const int64_t hidden = h.shape[1], gates = (c.get() ? 4 : 3) * hidden, inputs = x.shape[-1];
+  if (std::max(hidden, inputs) > kBlockTerms) fail("a fused layer takes at most ", kBlockTerms, " features");
+  Dims y_shape = x.shape;
+  y_shape[-1] = hidden;
+  check_shape("the output", &y, y_shape);
+  check_shape("the cell state", c.get(), h.shape);
+  check_shape("the input weight", &w_x, {gates, inputs});
+  check_shape("the hidden weight", &w_h, {gates, hidden});
+  check_shape("the input bias", bias_x.get(), {gates});
+  check_shape("the hidden bias", bias_h.get(), {gates});
+
+  const Array h_out = x.create(h.shape, x.dtype), c_out = x.create(c.get() ? h.shape : Dims{0, 0}, x.dtype);
+  const Recurrent problem{
+      c.get() ? Cell::lstm : Cell::gru,
+      reverse,
+      batch_sizes ? packed_steps(x, y, h.shape[0], *batch_sizes) : dense_steps(x, y, h.shape[0]),
+      x.matrix(),
+      y.matrix(),
+      w_x.matrix(),
+      w_h.matrix(),
+      bias_x.get(),
+      bias_h.get(),
+      h.matrix(),
+      c.get() ? c.get()->matrix() : Matrix{},
+      h_out.matrix(),
+      c_out.matrix()};
+  compute(y, gates, [&] { recurrent(problem); });
+  return nb::make_tuple(h_out.object, c.get() ? c_out.object : nb::none());
+}
+
+}  // namespace
+
+void bind_recurrent(nb::module_& m) {
+  m.def("recurrent", layer, "x"_a, "y"_a, "h"_a, "c"_a.none(), "w_x"_a, "w_h"_a, "bias_x"_a = nb::none(),
+        "bias_h"_a = nb::none(), "reverse"_a = false, "batch_sizes"_a = nb::none());
+}
+
+}  // namespace sb

@@ -1,0 +1,144 @@
+#include "drivers/convolution.h"
+
+#include <algorithm>
+#include <stdexcept>
+#include <utility>
+
+#include "drivers/product.h"
+#include "drivers/rows.h"
+#include "runtime/isa.h"
+#include "runtime/scratch.h"
+#include "runtime/threads.h"
+
+namespace sb {
+namespace {
+
+using Axes = std::array<ConvolutionAxis, kSpatialAxes>;
+
+// The matrix [terms, output positions] of one group of x, with positions row-major over batch and space.
+template <class T>
+class Patches {
+ public:
+  Patches(const Kernels<T>& k, const View& x, const Axes& axes, const Dims& out_shape, int64_t offset)
+      : k_(k), x_(x), axes_(axes), out_(out_shape), offset_(offset) {}
+
+  void operator()(int64_t first_term, int64_t terms, int64_t first_col, int64_t cols, T* to,
+                  int64_t width) const {
+    for (int64_t start = 0; start < cols; start += width) {
+      T* panel = to + start * terms;
+      const int64_t end = std::min(width, cols - start);
+      std::fill_n(panel, terms * width, T(0));
+      for (int64_t j = 0; j < end;)
+        j += gather_run(first_term, terms, first_col + start + j, end - j, panel + j, width);
+    }
+  }
+
+ private:
+  // The index into x that an output and a tap read along an axis, or -1 for a zero.
+  [[nodiscard]] int64_t source(int axis, int64_t output, int64_t tap) const {
+    const ConvolutionAxis& a = axes_[axis];
+    int64_t position = output * a.stride + tap * a.dilation - a.padding;
+    if (position < 0) return -1;
+    if (a.spread > 1) {
+      if (position % a.spread != 0) return -1;
+      position /= a.spread;
+    }
+    return position < x_.shape[2 + axis] ? position : -1;
+  }
+
+  // Gathers up to `most` columns that lie in one line of the output, and tells how many that was.
+  int64_t gather_run(int64_t first_term, int64_t terms, int64_t col, int64_t most, T* to,
+                     int64_t width) const {
+    const int64_t line = col / out_[4], first = col % out_[4], count = std::min(most, out_[4] - first);
+    const int64_t image = offset_ + line / out_[3] / out_[2] * x_.strides[0];
+    const int64_t taps = axes_[0].taps * axes_[1].taps * axes_[2].taps;
+    // Each tap's geometry is worked out once, and then serves every channel.
+    for (int64_t term = 0; term < std::min(taps, terms); ++term) {
+      const int64_t tap = (first_term + term) % taps, tap_line = tap / axes_[2].taps,
+                    tap_x = tap % axes_[2].taps;
+      const int64_t z = source(0, line / out_[3] % out_[2], tap_line / axes_[1].taps);
+      const int64_t y = source(1, line % out_[3], tap_line % axes_[1].taps);
+      if (z < 0 || y < 0) continue;
+      int64_t low = 0, high = count - 1;
+      while (low <= high && source(2, first + low, tap_x) < 0) ++low;
+      while (low <= high && source(2, first + high, tap_x) < 0) --high;
+      if (low > high) continue;
+      int64_t gap = 1;  // between outputs that read a real value
+      while (low + gap < high && source(2, first + low + gap, tap_x) < 0) ++gap;
+      const int64_t n = (high - low) / gap + 1,
+                    step = gap * axes_[2].stride / axes_[2].spread * x_.strides[4];
+      int64_t at = image + (first_term + term) / taps * x_.strides[1] + z * x_.strides[2] +
+                   y * x_.strides[3] + source(2, first + low, tap_x) * x_.strides[4];
+      for (int64_t row = term; row < terms; row += taps, at += x_.strides[1]) {
+        T* target = to + row * width + low;
+        k_.read(x_.at(at), x_.dtype, step, target, n);
+        for (int64_t i = n - 1; gap > 1 && i > 0; --i) target[i * gap] = std::exchange(target[i], T(0));
+      }
+    }
+    return count;
+  }
+
+  const Kernels<T>& k_;
+  const View& x_;
+  const Axes& axes_;
+  const Dims& out_;
+  int64_t offset_;
+};
+
+// The axes from `first` on, but for channels, as one axis if they merge.
+Loop<1> positions_of(const View& view, int first) {
+  Loop<1> positions;
+  for (int axis = first; axis < view.ndim(); ++axis) {
+    if (axis != 1) positions.add_axis(view.shape[axis], {view.strides[axis]});
+  }
+  return positions;
+}
+
+bool is_pointwise(const View& x, const Axes& axes, const View& out) {
+  for (int i = 0; i < kSpatialAxes; ++i) {
+    const ConvolutionAxis& a = axes[i];
+    if (a.taps != 1 || a.stride != 1 || a.padding != 0 || a.spread != 1) return false;
+    if (x.shape[2 + i] != out.shape[2 + i]) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+void convolution(const View& x, const Matrix& weights, const View* bias, int64_t groups, const Axes& axes,
+                 const View& out) {
+  if (out.size() == 0) return;
+  // One product covers the whole batch when the layout of the output allows it.
+  const int first_axis = positions_of(out, 0).shape.size() <= 1 ? 0 : 2;
+  const int64_t images = first_axis == 0 ? 1 : out.shape[0];
+  Loop<1> outputs = positions_of(out, first_axis), inputs = positions_of(x, first_axis);
+  if (outputs.shape.size() > 1) throw std::invalid_argument("the output's spatial axes must be dense");
+  const bool pointwise = is_pointwise(x, axes, out) && inputs.shape.size() <= 1;
+  const auto cols = outputs.pop();
+  const int64_t input_step = inputs.pop().second[0];
+  const int64_t rows = out.shape[1] / groups, channels = x.shape[1] / groups;
+
+  with_compute_type(out.dtype, [&]<class T>(T) {
+    const Kernels<T>& k = kernels<T>();
+    const Scratch<T> bias_buffer(out.shape[1]);
+    const T* row_bias = read_vector(k, bias, bias_buffer.data());
+    const auto run = [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        const int64_t image = i / groups, row = i % groups * rows;
+        const int64_t offset = image * x.strides[0] + i % groups * channels * x.strides[1];
+        const Patches<T> patches(k, x, axes, out.shape, offset);
+        multiply<T>(k, {.a = part(weights, row, rows, 0, weights.cols),
+                        .b = {x.at(offset), x.dtype, weights.cols, cols.first, x.strides[1], input_step},
+                        .c = {out.at(image * out.strides[0] + row * out.strides[1]), out.dtype, rows,
+                              cols.first, out.strides[1], cols.second[0]},
+                        .row_bias = row_bias ? row_bias + row : nullptr,
+                        .pack_b = pointwise ? Packer<T>() : Packer<T>(patches)});
+      }
+    };
+    const double cycles = 500 + product_cycles(k, rows + 16, cols.first, weights.cols);
+    if (images * groups < int64_t{2} * threads_for(cycles) - 1) return run(0, images * groups);
+    parallel_for(images * groups, cycles, run);
+  });
+}
+
+}  // namespace sb

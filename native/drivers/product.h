@@ -1,0 +1,56 @@
+// One matrix product, cut into cache blocks. Matmul, convolution, attention and the recurrent layers use it.
+#pragma once
+
+#include <cstdint>
+
+#include "drivers/view.h"
+#include "kernels/table.h"
+#include "runtime/function_ref.h"
+
+namespace sb {
+
+// pack(row, rows, col, cols, to, width) lays out a part of a right operand as Kernels::pack would.
+template <class T>
+using Packer = FunctionRef<int64_t, int64_t, int64_t, int64_t, T*, int64_t>;
+
+// c = a b + bias, computed in T.
+template <class T>
+struct Product {
+  Matrix a, b, c;
+  const T* col_bias = nullptr;  // at most one of the two
+  const T* row_bias = nullptr;
+  Packer<T> pack_b = {};  // for a b that exists nowhere in memory; only its shape is then read
+  bool resume = false;    // the chains go on from c, which holds dense rows of T
+};
+
+// Uses threads unless it is called from a parallel loop.
+template <class T>
+void multiply(const Kernels<T>& k, const Product<T>& product);
+
+// The rough cost of a product, for threads_for.
+template <class T>
+double product_cycles(const Kernels<T>& k, int64_t rows, int64_t cols, int64_t depth) {
+  constexpr double kLoadingRows = 8;  // fetching an operand costs about as much as this many rows
+  return (static_cast<double>(rows) + kLoadingRows) * static_cast<double>(round_up(cols, k.lanes)) *
+         static_cast<double>(depth + 1) / (2.0 * k.lanes);
+}
+
+// A right operand that is packed once and used many times. It has at most kBlockTerms rows.
+template <class T>
+class PackedMatrix {
+ public:
+  static int64_t size(const Kernels<T>& k, int64_t rows, int64_t cols) {
+    return rows * round_up(cols, k.panel_width);
+  }
+  PackedMatrix(const Kernels<T>& k, const Matrix& b, T* storage);
+
+  // c = a b + col_bias, on this thread.
+  void multiply(const T* a, int64_t a_stride, int64_t rows, T* c, int64_t c_stride, const T* col_bias) const;
+
+ private:
+  const Kernels<T>& k_;
+  const T* data_;
+  int64_t depth_, cols_;
+};
+
+}  // namespace sb

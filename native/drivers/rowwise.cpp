@@ -1,0 +1,56 @@
+#include "drivers/rowwise.h"
+
+#include "drivers/rows.h"
+#include "runtime/isa.h"
+#include "runtime/scratch.h"
+#include "runtime/threads.h"
+
+namespace sb {
+namespace {
+
+// Calls body(index, row of x, row of out) for each row along an axis.
+template <class T, class Body>
+void map_rows(const Kernels<T>& k, const View& x, int axis, const View& out, const Body& body) {
+  Loop<2> rows;
+  for (int i = 0; i < x.ndim(); ++i) {
+    if (i != axis) rows.add_axis(x.shape[i], {out.strides[i], x.strides[i]});
+  }
+  const int64_t n = x.shape[axis];
+  parallel_for(rows.count(), 100 + static_cast<double>(n), [&](int64_t begin, int64_t end) {
+    const Scratch<T> input(is_dense<T>(x.dtype, x.strides[axis], n) ? 0 : n);
+    const Scratch<T> output(is_dense<T>(out.dtype, out.strides[axis], n) ? 0 : n);
+    rows.for_each(begin, end, [&](int64_t index, const auto& at) {
+      const T* row = read_row(k, x.at(at[1]), x.dtype, x.strides[axis], n, input.data());
+      write_row(k, out.at(at[0]), out.dtype, out.strides[axis], n, output.data(),
+                [&](T* y) { body(index, row, y); });
+    });
+  });
+}
+
+}  // namespace
+
+void softmax(Softmax kind, const View& x, int axis, const View& out) {
+  if (out.size() == 0) return;
+  with_compute_type(out.dtype, [&]<class T>(T) {
+    const Kernels<T>& k = kernels<T>();
+    map_rows(k, x, axis, out, [&](int64_t, const T* row, T* y) { k.softmax(row, y, x.shape[axis], kind); });
+  });
+}
+
+void normalise(const Norm& norm, const View& x, const View& out) {
+  with_compute_type(out.dtype, [&]<class T>(T) {
+    const Kernels<T>& k = kernels<T>();
+    const int64_t n = x.shape[-1];
+    const Scratch<T> weight_buffer(norm.weight ? n : 0), bias_buffer(norm.bias ? n : 0);
+    const T* weight = read_vector(k, norm.weight, weight_buffer.data());
+    const T* bias = read_vector(k, norm.bias, bias_buffer.data());
+    const auto kernel = norm.centred ? k.layer_norm : k.rms_norm;
+    map_rows(k, x, x.ndim() - 1, out, [&](int64_t index, const T* row, T* y) {
+      const RowStatistics<T> statistics = kernel(row, y, n, weight, bias, norm.eps);
+      if (norm.centres) static_cast<T*>(norm.centres)[index] = statistics.centre;
+      if (norm.scales) static_cast<T*>(norm.scales)[index] = statistics.scale;
+    });
+  });
+}
+
+}  // namespace sb

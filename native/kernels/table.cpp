@@ -1,0 +1,64 @@
+// Compiled once for each instruction set.
+#include "kernels/table.h"
+
+#include "kernels/arithmetic.h"
+#include "kernels/convert.h"
+#include "kernels/elementwise.h"
+#include "kernels/math/math.h"
+#include "kernels/matmul.h"
+#include "kernels/norm.h"
+#include "kernels/recurrent.h"
+#include "kernels/reduce.h"
+#include "kernels/softmax.h"
+
+namespace sb::SB_ISA {
+namespace {
+
+#define SB_FUNCTOR(space, name)           \
+  struct name##_functor {                 \
+    template <class... V>                 \
+    SB_INLINE static auto apply(V... v) { \
+      return space::name(v...);           \
+    }                                     \
+  };
+#define SB_ARITHMETIC_FUNCTOR(name) SB_FUNCTOR(arithmetic, name)
+#define SB_MATH_FUNCTOR(name) SB_FUNCTOR(math, name)
+SB_UNARY_ARITHMETIC(SB_ARITHMETIC_FUNCTOR)
+SB_BINARY_ARITHMETIC(SB_ARITHMETIC_FUNCTOR)
+SB_UNARY_MATH(SB_MATH_FUNCTOR)
+SB_BINARY_MATH(SB_MATH_FUNCTOR)
+
+#define SB_MAP_UNARY(name) map_unary<T, name##_functor>,
+#define SB_MAP_BINARY(name) map_binary<T, name##_functor>,
+
+template <class T>
+constexpr Kernels<T> kernels_for() {
+  return {
+      .lanes = kLanes<T>,
+      .panel_width = kTileVectors * kLanes<T>,
+      .thin_rows = kThinRows,
+      .read = read<T>,
+      .write = write<T>,
+      .round = round<T>,
+      .pack = pack<T>,
+      .unary = {SB_UNARY(SB_MAP_UNARY)},
+      .binary = {SB_BINARY(SB_MAP_BINARY)},
+      .multiply = multiply<T>,
+      .multiply_thin = multiply_thin<T>,
+      .sum = sum<T>,
+      .add_terms = add_terms<T>,
+      .softmax = softmax<T>,
+      .mask_scores = mask_scores<T>,
+      .layer_norm = layer_norm<T>,
+      .rms_norm = rms_norm<T>,
+      .lstm_cell = lstm_cell<T>,
+      .gru_cell = gru_cell<T>,
+  };
+}
+
+}  // namespace
+
+// Constant, so that loading the library runs no code of an instruction set that the CPU may lack.
+extern constexpr KernelTable kTable{kernels_for<float>(), kernels_for<double>()};
+
+}  // namespace sb::SB_ISA

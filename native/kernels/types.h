@@ -1,0 +1,62 @@
+// Plain data shared by the kernels and their drivers.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/functions.h"
+
+namespace sb {
+
+// clang-format off
+#define SB_DTYPES(X) \
+  X(float32) X(float64) X(float16) X(bfloat16) X(boolean) \
+  X(int8) X(int16) X(int32) X(int64) X(uint8) X(uint16) X(uint32) X(uint64)
+// clang-format on
+
+#define SB_ENUMERATOR(name) name,
+enum class DType : uint8_t { SB_DTYPES(SB_ENUMERATOR) count };
+enum class Unary : uint8_t { SB_UNARY(SB_ENUMERATOR) count };
+enum class Binary : uint8_t { SB_BINARY(SB_ENUMERATOR) count };
+#undef SB_ENUMERATOR
+
+// Two numbers of the contract: terms in one chain or one block of a sum, and the lanes of a sum.
+constexpr int64_t kBlockTerms = 65536;
+constexpr int kSumLanes = 16;
+
+// What a sum adds for each x: x itself, or (x - centre)^2.
+enum class Term : uint8_t { value, squared_deviation };
+
+// `safe` gives +0 for a row of -inf, where `plain` gives NaN.
+enum class Softmax : uint8_t { plain, safe, log };
+
+enum class Cell : uint8_t { lstm, gru };
+
+// Strides count elements, here and everywhere in the core.
+struct Matrix {
+  void* data;
+  DType dtype;
+  int64_t rows, cols, row_stride, col_stride;
+};
+
+// One cache block of a product. Column j of b is at b[j / width * panel_stride + j % width], and b can be
+// read up to the next whole vector.
+template <class T>
+struct ProductBlock {
+  const T* a;
+  const T* b;
+  T* c;
+  int64_t rows, cols, depth;
+  int64_t a_stride, b_stride, c_stride;
+  int64_t width, panel_stride;
+  bool resume;  // the chains go on from c, not from +0
+  const T* row_bias;
+  const T* col_bias;
+};
+
+template <class T>
+struct RowStatistics {
+  T centre;  // the maximum of a softmax, the mean of a layer norm
+  T scale;   // the denominator of a softmax, the reciprocal deviation of a norm
+};
+
+}  // namespace sb

@@ -1,0 +1,70 @@
+#include "runtime/isa.h"
+
+#include <atomic>
+#include <stdexcept>
+
+#define SB_DECLARE_TABLE(isa)      \
+  namespace sb::isa {              \
+  extern const KernelTable kTable; \
+  }
+SB_DECLARE_TABLE(scalar)
+SB_DECLARE_TABLE(avx2)
+SB_DECLARE_TABLE(avx512)
+SB_DECLARE_TABLE(neon)
+
+namespace sb {
+namespace {
+
+struct Isa {
+  const char* name;
+  const KernelTable* table;
+};
+
+std::vector<Isa> detect() {
+  std::vector<Isa> isas{{"scalar", &scalar::kTable}};
+#if defined(__x86_64__)
+  __builtin_cpu_init();
+  // Every CPU with AVX2 and FMA also has F16C.
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    isas.push_back({"avx2", &avx2::kTable});
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+        __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
+      isas.push_back({"avx512", &avx512::kTable});
+    }
+  }
+#elif defined(__aarch64__)
+  isas.push_back({"neon", &neon::kTable});
+#endif
+  return isas;
+}
+
+const std::vector<Isa>& isas() {
+  static const std::vector<Isa> detected = detect();
+  return detected;
+}
+
+std::atomic<const Isa*>& current() {
+  static std::atomic<const Isa*> isa{&isas().back()};
+  return isa;
+}
+
+}  // namespace
+
+std::vector<std::string> available_isas() {
+  std::vector<std::string> names;
+  for (const Isa& isa : isas()) names.emplace_back(isa.name);
+  return names;
+}
+
+std::string current_isa() { return current().load()->name; }
+
+void select_isa(const std::string& name) {
+  for (const Isa& isa : isas()) {
+    if (name == isa.name) return current().store(&isa);
+  }
+  throw std::invalid_argument("instruction set '" + name + "' is not available on this CPU");
+}
+
+const KernelTable& kernel_table() { return *current().load(std::memory_order_relaxed)->table; }
+
+}  // namespace sb

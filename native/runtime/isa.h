@@ -1,0 +1,28 @@
+// Chooses the instruction set at run time.
+#pragma once
+
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "kernels/table.h"
+
+namespace sb {
+
+// Those that this build has and this CPU runs, widest last.
+std::vector<std::string> available_isas();
+std::string current_isa();
+void select_isa(const std::string& name);
+
+const KernelTable& kernel_table();
+
+template <class T>
+const Kernels<T>& kernels() {
+  if constexpr (std::is_same_v<T, float>) {
+    return kernel_table().f32;
+  } else {
+    return kernel_table().f64;
+  }
+}
+
+}  // namespace sb

@@ -1,0 +1,165 @@
+"""The native core. Private: users call the NumPy API or a framework front end.
+
+An array is a NumPy array or a registered tensor, with any strides. A result is a new array of the same kind
+as the first array argument. Half types compute in float32. Bad shapes raise ValueError, bad dtypes TypeError
+and bad axes IndexError.
+"""
+
+import enum
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias
+
+_Array: TypeAlias = Any
+
+MAX_THREADS: int
+
+class DType(enum.Enum):
+    float32 = 0
+    float64 = 1
+    float16 = 2
+    bfloat16 = 3
+    boolean = 4
+    int8 = 5
+    int16 = 6
+    int32 = 7
+    int64 = 8
+    uint8 = 9
+    uint16 = 10
+    uint32 = 11
+    uint64 = 12
+
+class FloatEnvironment:
+    """Round to nearest with subnormals on, on this thread, for the length of a `with` block."""
+
+    def __enter__(self) -> None: ...
+    def __exit__(self, *exception: object) -> None: ...
+
+def set_thread_count(count: int, chosen: bool, /) -> None: ...
+def thread_count() -> int: ...
+def attach_openmp(library_path: str, /) -> None: ...
+def available_isas() -> list[str]: ...
+def current_isa() -> str: ...
+def select_isa(name: str, /) -> None: ...
+def register_tensors(
+    type: type,
+    exchange: object | None,
+    to_capsule: Callable[[Any], object],
+    allocators: Mapping[DType, Callable[[tuple[int, ...], tuple[int, ...]], Any]],
+) -> None:
+    """Accept `type`, through DLPack's C exchange table or else capsules. Allocators take shape and strides."""
+
+def dtype_of(x: _Array, /) -> DType: ...
+def empty(like: _Array, shape: Sequence[int], dtype: DType, /) -> _Array: ...
+
+class _Unary(Protocol):
+    """The result has `dtype`, or else that of `out` or of x. Inputs of any dtype convert to its compute type."""
+
+    def __call__(self, x: _Array, out: _Array = None, dtype: DType | None = None) -> _Array: ...
+
+class _Binary(Protocol):
+    """As _Unary, with broadcasting and no promotion. Either argument may be a Python number."""
+
+    def __call__(self, a: _Array, b: _Array, out: _Array = None, dtype: DType | None = None) -> _Array: ...
+
+identity: _Unary
+sqrt: _Unary
+rsqrt: _Unary
+reciprocal: _Unary
+square: _Unary
+relu: _Unary
+exp: _Unary
+log: _Unary
+tanh: _Unary
+sigmoid: _Unary
+erf: _Unary
+gelu: _Unary
+gelu_tanh: _Unary
+silu: _Unary
+sin: _Unary
+cos: _Unary
+
+add: _Binary
+subtract: _Binary
+multiply: _Binary
+divide: _Binary
+maximum: _Binary
+minimum: _Binary
+pow: _Binary
+
+def matmul(a: _Array, b: _Array, bias: _Array = None, wide: bool = False) -> _Array:
+    """With NumPy's shape rules. `bias` has one value a column. `wide` runs the chains in float64."""
+
+def linear(x: _Array, weight: _Array, bias: _Array = None) -> _Array:
+    """matmul(x, weight.T, bias)."""
+
+def sum(
+    x: _Array,
+    axes: Sequence[int],
+    keepdims: bool = False,
+    dtype: DType | None = None,
+    divisor: float = 1.0,
+    centre: _Array = None,
+) -> _Array:
+    """The float64 sum of x, or of (x - centre)^2 with a float64 centre, over `divisor`, rounded to `dtype`."""
+
+def cumsum(x: _Array, axis: int, dtype: DType | None = None) -> _Array: ...
+def cumprod(x: _Array, axis: int, dtype: DType | None = None) -> _Array: ...
+def softmax(x: _Array, axis: int) -> _Array: ...
+def log_softmax(x: _Array, axis: int) -> _Array: ...
+def safe_softmax(x: _Array, axis: int) -> _Array:
+    """A row of -inf gives zeros."""
+
+def layer_norm(x: _Array, weight: _Array, bias: _Array, eps: float) -> _Array:
+    """Along the last axis. Weight and bias may be None."""
+
+def layer_norm_with_statistics(
+    x: _Array, weight: _Array, bias: _Array, eps: float
+) -> tuple[_Array, _Array, _Array]:
+    """Also each row's mean and reciprocal deviation, in the compute type."""
+
+def rms_norm(x: _Array, weight: _Array, bias: _Array, eps: float) -> _Array: ...
+def attention(
+    q: _Array, k: _Array, v: _Array, mask: _Array = None, causal: bool = False, scale: float | None = None
+) -> _Array:
+    """On [batch, heads, positions, depth]. Keys and values may have fewer heads, each shared by a group."""
+
+def attention_with_log_sums(
+    q: _Array, k: _Array, v: _Array, mask: _Array = None, causal: bool = False, scale: float | None = None
+) -> tuple[_Array, _Array]: ...
+def attention_backward(
+    grad: _Array,
+    q: _Array,
+    k: _Array,
+    v: _Array,
+    mask: _Array = None,
+    causal: bool = False,
+    scale: float | None = None,
+) -> tuple[_Array, _Array, _Array]:
+    """The gradients of q, k and v, each with as many heads as q."""
+
+def recurrent(
+    x: _Array,
+    y: _Array,
+    h: _Array,
+    c: _Array,
+    w_x: _Array,
+    w_h: _Array,
+    bias_x: _Array = None,
+    bias_h: _Array = None,
+    reverse: bool = False,
+    batch_sizes: Sequence[int] | None = None,
+) -> tuple[_Array, _Array]:
+    """One direction of an LSTM layer, or of a GRU layer if c is None. Fills y; returns the last h and c.
+
+    x is [steps, rows, inputs], or [sum(batch_sizes), inputs] when packed.
+    """
+
+def convolution(
+    x: _Array,
+    weights: _Array,
+    bias: _Array,
+    out: _Array,
+    geometry: Sequence[tuple[int, int, int, int, int]],
+    groups: int,
+) -> None:
+    """Fills `out`. Each spatial axis has (taps, stride, dilation, leading padding, spread)."""

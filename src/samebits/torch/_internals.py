@@ -1,0 +1,118 @@
+"""Every use of torch's private interfaces, so that a new release has one file to be checked against."""
+
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import torch
+import torch.utils._device
+from torch._ops import OpOverload
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+__all__ = ["Op", "TorchDispatchMode", "tree_leaves"]
+
+Op: TypeAlias = OpOverload
+
+PLAIN_TYPES = frozenset({torch.Tensor, torch.nn.Parameter})
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+
+push_dispatch_mode = torch._C._push_on_torch_dispatch_stack
+library_path: str = torch._C.__file__
+einsum_left_to_right: Callable[..., torch.Tensor] = torch._VF.einsum  # type: ignore[attr-defined]
+
+
+def pop_dispatch_mode() -> None:
+    torch._C._pop_torch_dispatch_stack(None)
+
+
+def dispatch_modes() -> list[Any]:
+    return torch.utils._python_dispatch._get_current_dispatch_mode_stack()
+
+
+def function_modes() -> list[Any]:
+    return torch.overrides._get_current_function_mode_stack()
+
+
+@contextmanager
+def no_modes() -> Iterator[None]:
+    """Turns every mode and subclass hook off, for direct calls to the core from above autograd."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        yield
+
+
+def are_plain(tensors: Iterable[torch.Tensor]) -> bool:
+    """Whether the tensors' memory holds their values, and no transform (vmap, tracing, ...) watches them."""
+    if (
+        torch._C._functorch.maybe_current_level() is not None
+        or torch.autograd.forward_ad._current_level >= 0
+        or torch._C._is_tracing()
+    ):
+        return False
+    return all(
+        type(x) in PLAIN_TYPES and x.is_cpu and x.layout is torch.strided and not (x.is_nested or x.is_neg())
+        for x in tensors
+    )
+
+
+def default_device_is_meta() -> bool:
+    """`with torch.device(...)` is a function mode, off its stack while an op runs: only its frame shows it."""
+    code = torch.utils._device.DeviceContext.__torch_function__.__code__
+    frames = traceback.walk_stack(sys._getframe())
+    return any(frame.f_code is code and frame.f_locals["self"].device.type == "meta" for frame, _ in frames)
+
+
+def op_name(op: Op) -> tuple[str, str]:
+    """The name, with its namespace unless that is aten, and the overload ("default" if it has none)."""
+    return op._schema.name.removeprefix("aten::").replace("::", "."), op._schema.overload_name or "default"
+
+
+def is_view(op: Op) -> bool:
+    """Whether the op is torch's own and only relabels memory."""
+    return op.namespace == "aten" and (op.is_view or torch.Tag.inplace_view in op.tags)
+
+
+def out_arguments(op: Op) -> list[str]:
+    return [argument.name for argument in op._schema.arguments if argument.is_out]
+
+
+def input_names(op: Op) -> list[str]:
+    return [argument.name for argument in op._schema.arguments if not argument.is_out]
+
+
+def _input_types(op: Op) -> list[str]:
+    return [str(argument.type) for argument in op._schema.arguments if not argument.is_out]
+
+
+def functional_twin(op: Op, name: str) -> Op | None:
+    """The overload of aten.`name` that takes the same inputs as `op` and returns new tensors."""
+    packet = getattr(torch.ops.aten, name, None) if op.namespace == "aten" else None
+    for overload in packet.overloads() if packet is not None else ():
+        twin = getattr(packet, overload)
+        if twin is not op and not out_arguments(twin) and _input_types(twin) == _input_types(op):
+            return twin
+    return None
+
+
+def is_composite(op: Op) -> bool:
+    """Whether torch itself runs the op on the CPU only as a sequence of other ops."""
+    name = op.name()
+    return (
+        torch._C._dispatch_has_kernel(name)
+        and torch._C._dispatch_has_kernel_for_dispatch_key(name, _COMPOSITE)
+        and not torch._C._dispatch_has_kernel_for_dispatch_key(name, torch._C.DispatchKey.CPU)
+    )
+
+
+def run_composite(op: Op, *args: Any, **kwargs: Any) -> Any:
+    """Runs the C++ composite, as grad mode would. `op.decompose` may pick a different one, written in Python."""
+    return op._op_dk(_COMPOSITE, *args, **kwargs)
+
+
+def hide_from_compiler(function: Callable[..., Any]) -> None:
+    """Keeps torch.compile from tracing `function` and what it calls, at no cost for each call."""
+    frames = sys.modules["torch._C._dynamo.eval_frame"]
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))

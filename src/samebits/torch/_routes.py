@@ -1,0 +1,184 @@
+"""Turns the table into one callable for each op overload, deriving the forms that need no entry."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+from samebits.torch import _internals
+from samebits.torch._bridge import FLOATS, INTEGERS
+from samebits.torch._internals import Op
+from samebits.torch._table import ENTRIES, Entry, Handler, Kind, Unsupported
+
+# route(mode, args, kwargs) gives the op's result, or raises Unsupported.
+Route: TypeAlias = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
+
+NO_KERNEL = "has no invariant kernel"
+
+
+def tensors_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Tensor]:
+    for value in (*args, *kwargs.values()):
+        if isinstance(value, Tensor):
+            yield value
+        elif type(value) is list:
+            yield from (item for item in value if isinstance(item, Tensor))
+
+
+def entry_for(op: Op) -> Entry | None:
+    name, overload = _internals.op_name(op)
+    if entry := ENTRIES.get(f"{name}.{overload}"):
+        return entry
+    entry = ENTRIES.get(name)
+    # A handler does not know `out=`, and an entry for one overload holds for its `out=` form too.
+    if _internals.out_arguments(op) and (entry is None or entry.handler or _functional_form(op)):
+        return None
+    return entry
+
+
+def is_exact(op: Op) -> bool:
+    if entry := entry_for(op):
+        return entry.kind is Kind.EXACT
+    if _internals.is_composite(op):  # `to`, `contiguous` and `reshape` call themselves views, but may copy
+        return False
+    twin = _functional_form(op)
+    return _internals.is_view(op) or (twin is not None and is_exact(twin))
+
+
+def route_for(op: Op) -> Route:
+    if is_exact(op):
+        return lambda mode, args, kwargs: op(*args, **kwargs)
+    if entry := entry_for(op):
+        return _from_entry(op, entry)
+    if _internals.is_composite(op):
+        return _inside_mode(lambda *args, **kwargs: _internals.run_composite(op, *args, **kwargs))
+    if _internals.op_name(op)[0].startswith("_foreach_") and not _internals.out_arguments(op):
+        return _foreach(op)
+    if twin := _functional_form(op):
+        return _into_outputs(op, twin) if _internals.out_arguments(op) else _in_place(op, twin)
+    return _integers_only(op)
+
+
+def _functional_form(op: Op) -> Op | None:
+    name = _internals.op_name(op)[0]
+    if _internals.out_arguments(op):
+        return _internals.functional_twin(op, name)
+    if name.endswith("_") and not name.endswith("__"):
+        return _internals.functional_twin(op, name[:-1])
+    return None
+
+
+def _inside_mode(handler: Handler) -> Route:
+    def route(mode: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        _internals.push_dispatch_mode(mode)
+        try:
+            return handler(*args, **kwargs)
+        finally:
+            _internals.pop_dispatch_mode()
+
+    return route
+
+
+def _from_entry(op: Op, entry: Entry) -> Route:
+    handler = entry.handler
+    if handler is None:
+
+        def refuse(mode: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            raise Unsupported(entry.reason)
+
+        return refuse
+    decomposition = _inside_mode(handler) if entry.kind is Kind.DECOMPOSITION else None
+    on_integers = None if entry.integers else _integers_only(op)
+
+    def route(mode: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        floating = False
+        for tensor in tensors_in(args, kwargs):
+            if tensor.dtype in FLOATS:
+                floating = True
+            elif tensor.dtype not in INTEGERS:
+                raise Unsupported(f"{NO_KERNEL} for {tensor.dtype}")
+            if tensor.layout is not torch.strided or tensor.is_nested:
+                raise Unsupported(f"{NO_KERNEL} for sparse, nested or mkldnn tensors")
+        if on_integers and not floating:
+            return on_integers(mode, args, kwargs)
+        result = decomposition(mode, args, kwargs) if decomposition else handler(*args, **kwargs)
+        return op(*args, **kwargs) if result is NotImplemented else result
+
+    return route
+
+
+def _integers_only(op: Op) -> Route:
+    """torch's own integer arithmetic is exact in any order. Another library's op could hide anything."""
+
+    def route(mode: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if op.namespace == "aten" and all(tensor.dtype in INTEGERS for tensor in tensors_in(args, kwargs)):
+            result = op(*args, **kwargs)
+            if all(x.dtype in INTEGERS for x in _internals.tree_leaves(result) if isinstance(x, Tensor)):
+                return result
+        raise Unsupported(NO_KERNEL)
+
+    return route
+
+
+def _store(target: Tensor, result: Tensor) -> None:
+    if not torch.can_cast(result.dtype, target.dtype):
+        raise RuntimeError(
+            f"result type {result.dtype} can't be cast to the desired output type {target.dtype}"
+        )
+    if target.shape != result.shape:
+        raise RuntimeError(
+            f"output with shape {list(target.shape)} doesn't match the broadcast shape {list(result.shape)}"
+        )
+    target.copy_(result)
+
+
+def _in_place(op: Op, twin: Op) -> Route:
+    functional = route_for(twin)
+    entry = entry_for(twin)
+    takes_out = entry is not None and entry.takes_out
+
+    def route(mode: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        target = args[0]
+        if takes_out and target.dtype in FLOATS:
+            functional(mode, args, {**kwargs, "out": target})
+        else:
+            _store(target, functional(mode, args, kwargs))
+        return target
+
+    return route
+
+
+def _into_outputs(op: Op, twin: Op) -> Route:
+    functional = route_for(twin)
+    names = _internals.out_arguments(op)
+    takes_dtype = "dtype" in _internals.input_names(op)
+
+    def route(mode: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        inputs = {name: value for name, value in kwargs.items() if name not in names}
+        targets = [kwargs[name] for name in names]
+        if takes_dtype and inputs.get("dtype") is None:  # as in sum(x, out=y), which adds in y's dtype
+            inputs["dtype"] = targets[0].dtype
+        results = functional(mode, args, inputs)
+        for target, result in zip(
+            _internals.tree_leaves(targets), _internals.tree_leaves(results), strict=True
+        ):
+            _store(target if target.shape == result.shape else target.resize_(result.shape), result)
+        return targets[0] if len(targets) == 1 else tuple(targets)
+
+    return route
+
+
+def _foreach(op: Op) -> Route:
+    """The same op on each tensor in turn. Lists among the arguments hold one value for each tensor."""
+    name = _internals.op_name(op)[0].removeprefix("_foreach_")
+    single = getattr(torch.ops.aten, name, None)
+    if single is None:
+        return _integers_only(op)
+
+    def each(*args: Any, **kwargs: Any) -> list[Tensor] | None:
+        count = len(next(value for value in args if type(value) is list))
+        columns = [value if type(value) is list else [value] * count for value in args]
+        results = [single(*row, **kwargs) for row in zip(*columns, strict=True)]
+        return None if name.endswith("_") else results
+
+    return _inside_mode(each)

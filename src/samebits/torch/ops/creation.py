@@ -1,0 +1,48 @@
+"""Ops that make tensors."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samebits import _core
+from samebits.torch._bridge import CPU, FLOATS
+from samebits.torch._table import Family
+from samebits.torch.ops.common import Number
+
+family = Family("creation")
+
+family.exact("""
+    empty empty_like empty_strided empty_permuted new_empty new_empty_strided zeros zeros_like new_zeros
+    ones ones_like new_ones full full_like new_full scalar_tensor eye fill fill_ zero zero_ _efficientzerotensor
+""")
+
+
+def _steps(count: int, start: float, step: float) -> Tensor:
+    """start + i * step in float64, for i from 0."""
+    return _core.add(_core.multiply(torch.arange(count, device=CPU), step, None, _core.DType.float64), start)
+
+
+@family.kernel("arange", integers=True)
+def arange(*bounds: Number, dtype: torch.dtype | None = None, **_: Any) -> Tensor:
+    if dtype is None and any(isinstance(bound, float) for bound in bounds):
+        dtype = torch.get_default_dtype()
+    if dtype not in FLOATS:
+        return NotImplemented
+    start, end, step = (0, bounds[0], 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    if step == 0 or not math.isfinite(end - start) or (end - start) * step < 0:
+        raise ValueError(f"cannot count from {start} to {end} in steps of {step}")
+    return _steps(math.ceil((end - start) / step), start, step).to(dtype)
+
+
+@family.kernel("linspace", integers=True)
+def linspace(start: Any, end: Any, steps: int, dtype: torch.dtype | None = None, **_: Any) -> Tensor:
+    if steps < 0:
+        raise ValueError(f"the number of steps cannot be negative, as {steps} is")
+    start, end = float(start), float(end)
+    step = (end - start) / max(steps - 1, 1)
+    # Each half counts from its own end, so that both ends are exact.
+    first = max(steps // 2, min(steps, 1))
+    values = torch.cat([_steps(first, start, step), _steps(steps - first, end, -step).flip(0)])
+    return values.to(dtype or torch.get_default_dtype())

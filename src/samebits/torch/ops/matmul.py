@@ -1,0 +1,83 @@
+"""Matrix products. Every spelling of one product gives the same bits."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samebits import _core
+from samebits.torch import _internals
+from samebits.torch._table import Family, replaces
+from samebits.torch.ops.common import Number
+
+family = Family("matmul")
+
+family.refuse("linalg_multi_dot chain_matmul", "orders its products by shape, so by batch size")
+
+
+def _product(a: Tensor, b: Tensor, ranks: tuple[int, int], bias: Tensor | None = None) -> Tensor:
+    if (a.ndim, b.ndim) != ranks or (a.ndim == 3 and a.shape[0] != b.shape[0]):
+        raise ValueError(
+            f"expected a {ranks[0]}-d and a {ranks[1]}-d tensor that match, not {list(a.shape)} and {list(b.shape)}"
+        )
+    return _core.matmul(a, b, bias)
+
+
+def _add_product(
+    x: Tensor, a: Tensor, b: Tensor, ranks: tuple[int, int], beta: Number, alpha: Number
+) -> Tensor:
+    if x.dtype is not a.dtype:
+        raise TypeError(f"the tensors must have one dtype, not {x.dtype} and {a.dtype}")
+    if alpha == 1 and beta == 1 and b.ndim > 1 and x.shape == b.shape[-1:]:
+        return _product(a, b, ranks, x)
+    result = _product(a, b, ranks)
+    if alpha != 1:
+        _core.multiply(result, alpha, result)
+    if beta != 0:  # with beta = 0, torch ignores even NaN in x
+        _core.add(result, x if beta == 1 else _core.multiply(x, beta), result)
+    return result
+
+
+@family.kernel("mm.default")
+def mm(a: Tensor, b: Tensor) -> Tensor:
+    return _product(a, b, (2, 2))
+
+
+@family.kernel("bmm.default")
+def bmm(a: Tensor, b: Tensor) -> Tensor:
+    return _product(a, b, (3, 3))
+
+
+@family.kernel("mv")
+def mv(a: Tensor, b: Tensor) -> Tensor:
+    return _product(a, b, (2, 1))
+
+
+@family.kernel("dot vdot")
+def dot(a: Tensor, b: Tensor) -> Tensor:
+    return _product(a, b, (1, 1))
+
+
+@family.kernel("addmm.default")
+def addmm(x: Tensor, a: Tensor, b: Tensor, beta: Number = 1, alpha: Number = 1) -> Tensor:
+    return _add_product(x, a, b, (2, 2), beta, alpha)
+
+
+@family.kernel("baddbmm.default")
+def baddbmm(x: Tensor, a: Tensor, b: Tensor, beta: Number = 1, alpha: Number = 1) -> Tensor:
+    return _add_product(x, a, b, (3, 3), beta, alpha)
+
+
+@family.kernel("addmv")
+def addmv(x: Tensor, a: Tensor, b: Tensor, beta: Number = 1, alpha: Number = 1) -> Tensor:
+    return _add_product(x, a, b, (2, 1), beta, alpha)
+
+
+@replaces(torch.einsum)
+def einsum(equation: Any, *operands: Any) -> Tensor:
+    """Left to right. With opt_einsum installed, torch would pick the order by shape, so by batch size."""
+    if not isinstance(equation, str):
+        return NotImplemented
+    if len(operands) == 1 and isinstance(operands[0], list | tuple):
+        operands = tuple(operands[0])
+    return _internals.einsum_left_to_right(equation, operands)
