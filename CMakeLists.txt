@@ -23,16 +23,16 @@ target_link_libraries(core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 function(add_instruction_set name)
   add_library(kernels_${name} OBJECT native/kernels/table.cpp)
-  target_compile_options(kernels_${name} PRIVATE ${ARGN})
+  # GCC cannot follow values from one pass of a tile to the next, and warns about its own AVX-512 intrinsics.
+  target_compile_options(kernels_${name} PRIVATE ${ARGN}
+                         "$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized;-Wno-uninitialized>")
   target_sources(core PRIVATE $<TARGET_OBJECTS:kernels_${name}>)
 endfunction()
 
 add_instruction_set(scalar)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_instruction_set(avx2 -DSB_AVX2 -mavx2 -mfma -mf16c)
-  # GCC 12 warns about the deliberately undefined values inside its own AVX-512 intrinsics.
-  add_instruction_set(avx512 -DSB_AVX512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mf16c
-                      $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized> -Wno-uninitialized)
+  add_instruction_set(avx512 -DSB_AVX512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mf16c)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   add_instruction_set(neon -DSB_NEON)
 else()

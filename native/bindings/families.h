@@ -12,5 +12,8 @@ void bind_rowwise(nanobind::module_& m);
 void bind_attention(nanobind::module_& m);
 void bind_recurrent(nanobind::module_& m);
 void bind_convolution(nanobind::module_& m);
+void bind_pooling(nanobind::module_& m);
+void bind_scatter(nanobind::module_& m);
+void bind_random(nanobind::module_& m);
 
 }  // namespace sb

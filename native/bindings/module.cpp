@@ -19,6 +19,9 @@ NB_MODULE(_core, m) {
   bind_attention(m);
   bind_recurrent(m);
   bind_convolution(m);
+  bind_pooling(m);
+  bind_scatter(m);
+  bind_random(m);
 
   using Environment = std::optional<FloatEnvironment>;
   nb::class_<Environment>(m, "FloatEnvironment")

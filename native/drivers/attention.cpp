@@ -13,7 +13,7 @@ namespace sb {
 namespace {
 
 constexpr int64_t kQueryBlock = 96;
-constexpr int64_t kMostScores = 1 << 20;  // held by one thread, unless one row is longer
+constexpr int64_t kMostScores = 1 << 20;  // held by one thread, unless a few rows are more
 
 Matrix head_of(const View& x, int64_t batch, int64_t head) {
   return x.matrix(batch * x.strides[0] + head * x.strides[1]);
@@ -24,7 +24,7 @@ Matrix some_rows(const Matrix& m, int64_t start, int64_t count) { return part(m,
 int64_t query_block(const Attention& a) {
   const int64_t queries = std::max<int64_t>(a.q.shape[2], 1);
   const int64_t most = std::clamp<int64_t>(kMostScores / (a.k.shape[2] + 1), 1, a.causal ? kQueryBlock : 128);
-  return ceil_div(queries, ceil_div(queries, most));
+  return round_up(ceil_div(queries, ceil_div(queries, most)), kChains);
 }
 
 // The attention weights of one head, for one block of queries at a time.
@@ -107,10 +107,12 @@ double block_cycles(const Kernels<T>& k, const Attention& a, int64_t queries) {
 }
 
 template <class T>
-void write_scaled(const Kernels<T>& k, T* rows, T scale, const Matrix& to) {
-  update(k, Binary::multiply, rows, &scale, 0, to.rows * to.cols);
-  for (int64_t i = 0; i < to.rows; ++i)
-    k.write(rows + i * to.cols, element(to, i, 0), to.dtype, to.col_stride, to.cols);
+void write_scaled(const Kernels<T>& k, const Matrix& from, T scale, const Matrix& to) {
+  for (int64_t i = 0; i < to.rows; ++i) {
+    T* row = static_cast<T*>(element(from, i, 0));
+    update(k, Binary::multiply, row, &scale, 0, to.cols);
+    k.write(row, element(to, i, 0), to.dtype, to.col_stride, to.cols);
+  }
 }
 
 // Turns the gradient of the weights p into that of the scores, p (dp - sum(dp p)), in place.
@@ -155,11 +157,11 @@ void attention_backward(const Attention& a, const View& grad, const View& dq, co
     parallel_for(a.q.shape[0] * heads, 3 * block_cycles(k, a, queries), [&](int64_t begin, int64_t end) {
       Weights<T> w(k, a);
       const Scratch<T> d_scores(block * keys), d_queries(block * depth);
-      const Scratch<T> d_keys(keys * depth), d_values(keys * value_depth);
+      const RunningProduct<T> d_keys(k, keys, depth), d_values(k, keys, value_depth);
       for (int64_t i = begin; i < end; ++i) {
         const int64_t batch = i / heads, head = i % heads;
-        std::fill_n(d_keys.data(), keys * depth, T(0));
-        std::fill_n(d_values.data(), keys * value_depth, T(0));
+        d_keys.clear();
+        d_values.clear();
         for (int64_t start = 0; start < queries; start += block) {
           const int64_t count = std::min(block, queries - start);
           w.compute(batch, head, start, count, nullptr);
@@ -168,16 +170,14 @@ void attention_backward(const Attention& a, const View& grad, const View& dq, co
           const Matrix ds = dense_matrix(d_scores.data(), count, seen, seen);
           multiply<T>(k, {d_out, transposed(w.values), ds});
           softmax_backward(k, w.weights, d_scores.data());
-          w.multiply_by_scaled_keys(ds, w.keys, dense_matrix(d_queries.data(), count, depth, depth));
-          write_scaled(k, d_queries.data(), w.query_scale(),
-                       some_rows(head_of(dq, batch, head), start, count));
-          const Matrix dk_seen = dense_matrix(d_keys.data(), seen, depth, depth);
-          const Matrix dv_seen = dense_matrix(d_values.data(), seen, value_depth, value_depth);
-          multiply<T>(k, {.a = transposed(ds), .b = w.scaled_queries, .c = dk_seen, .resume = true});
-          multiply<T>(k, {.a = transposed(w.weights), .b = d_out, .c = dv_seen, .resume = true});
+          const Matrix d_scaled = dense_matrix(d_queries.data(), count, depth, depth);
+          w.multiply_by_scaled_keys(ds, w.keys, d_scaled);
+          write_scaled(k, d_scaled, w.query_scale(), some_rows(head_of(dq, batch, head), start, count));
+          d_keys.add(transposed(ds), w.scaled_queries);
+          d_values.add(transposed(w.weights), d_out);
         }
-        write_scaled(k, d_keys.data(), w.key_scale(), head_of(dk, batch, head));
-        write_scaled(k, d_values.data(), T(1), head_of(dv, batch, head));
+        write_scaled(k, d_keys.finish(), w.key_scale(), head_of(dk, batch, head));
+        write_scaled(k, d_values.finish(), T(1), head_of(dv, batch, head));
       }
     });
   });

@@ -11,11 +11,11 @@ namespace sb {
 namespace {
 
 // A packed block of b stays in the second-level cache while strips of a, in the first, pass over it.
-constexpr int64_t kPackedBytes = int64_t{384} << 10;
-constexpr int64_t kDepthBytes = 2048;
+constexpr int64_t kPackedBytes = int64_t{512} << 10;
+constexpr int64_t kPartialRows = 480;  // rows whose chains are left unfinished between two blocks of terms
 constexpr int64_t kCopiedRows = 48;
 // With few rows, a row-major b is read in place, a few of its rows at a time so that each is a stream.
-constexpr int64_t kInPlaceRows = 6, kInPlaceDepth = 16;
+constexpr int64_t kInPlaceRows = 6, kInPlaceDepth = 16, kInPlaceCols = 2048;
 // The block of c that is held in T when c itself cannot take partial results.
 constexpr int64_t kHeldRows = 384, kHeldCols = 256;
 
@@ -55,12 +55,10 @@ class Chains {
   void run(Range cols) {
     first_col_ = cols.start;
     const Range whole{cols.start, cols.size / k_.lanes * k_.lanes};
-    if (!p_.pack_b && whole.size > 0 && terms_.size > 0) {
-      if (!p_.resume && suits_thin(k_, rows_.size, p_.b)) {
-        run_thin(whole);
-        cols = {whole.start + whole.size, cols.size - whole.size};
-      } else if (rows_.size <= kInPlaceRows && has_dense_rows<T>(p_.b)) {
-        run_in_place(whole);
+    if (!p_.pack_b && !p_.running.data && whole.size > 0 && terms_.size > 0) {
+      const bool thin = suits_thin(k_, rows_.size, p_.b);
+      if (thin || (rows_.size <= kInPlaceRows && has_dense_rows<T>(p_.b))) {
+        thin ? run_thin(whole) : run_in_place(whole);
         cols = {whole.start + whole.size, cols.size - whole.size};
       }
     }
@@ -70,16 +68,32 @@ class Chains {
  private:
   // Calls body(a, stride, rows) with dense rows of a.
   template <class Body>
-  void with_left(Range terms, const Body& body) const {
+  void with_left(Range all_rows, Range terms, const Body& body) const {
     if (has_dense_rows<T>(p_.a) || terms.size == 0) {
-      return body(static_cast<const T*>(element(p_.a, rows_.start, terms.start)), p_.a.row_stride, rows_);
+      return body(static_cast<const T*>(element(p_.a, all_rows.start, terms.start)), p_.a.row_stride,
+                  all_rows);
     }
     const int64_t stride = round_up(terms.size, k_.lanes);
-    const Scratch<T> copy(std::min(kCopiedRows, rows_.size) * stride);
-    for_each_piece(rows_, kCopiedRows, [&](Range rows) {
+    const Scratch<T> copy(std::min(kCopiedRows, all_rows.size) * stride);
+    for_each_piece(all_rows, kCopiedRows, [&](Range rows) {
       k_.pack(part(p_.a, rows.start, rows.size, terms.start, terms.size), copy.data(), stride);
       body(copy.data(), stride, rows);
     });
+  }
+
+  // Calls body(terms, partial) for each block of terms, with room for the unfinished chains of these outputs.
+  template <class Body>
+  void for_each_depth(Range rows, Range cols, int64_t depth, const Body& body) const {
+    const int64_t stride = round_up(cols.size, k_.lanes), plane = rows.size * stride;
+    const Scratch<T> room(depth < terms_.size && !p_.running.data ? kChains * plane : 0);
+    Partial<T> partial = p_.running;
+    if (partial.data) {
+      partial.data += rows.start * partial.row_stride + cols.start;
+    } else if (depth < terms_.size) {
+      partial = {room.data(), stride, plane};
+    }
+    if (terms_.size == 0) return body(terms_, partial);
+    for_each_piece(terms_, depth, [&](Range terms) { body(terms, partial); });
   }
 
   [[nodiscard]] T* target(int64_t row, int64_t col) const {
@@ -87,17 +101,30 @@ class Chains {
   }
 
   void multiply_block(const T* a, int64_t a_stride, Range rows, Range terms, Range cols, const T* b,
-                      int64_t b_stride, int64_t width, int64_t panel_stride) const {
-    const bool biased = add_bias_ && terms.start + terms.size == terms_.start + terms_.size;
-    k_.multiply({a, b, target(rows.start, cols.start), rows.size, cols.size, terms.size, a_stride, b_stride,
-                 c_stride_, width, panel_stride, p_.resume || terms.start > terms_.start,
-                 biased && p_.row_bias ? p_.row_bias + rows.start : nullptr,
-                 biased && p_.col_bias ? p_.col_bias + cols.start : nullptr});
+                      int64_t b_stride, int64_t width, int64_t panel_stride,
+                      const Partial<T>& partial) const {
+    const bool running = p_.running.data != nullptr;
+    k_.multiply({.a = a,
+                 .b = b,
+                 .c = running ? nullptr : target(rows.start, cols.start),
+                 .rows = rows.size,
+                 .cols = cols.size,
+                 .depth = terms.size,
+                 .a_stride = a_stride,
+                 .b_stride = b_stride,
+                 .c_stride = c_stride_,
+                 .width = width,
+                 .panel_stride = panel_stride,
+                 .partial = partial,
+                 .resume = running || terms.start > terms_.start,
+                 .finish = !running && terms.start + terms.size == terms_.start + terms_.size,
+                 .row_bias = add_bias_ && p_.row_bias ? p_.row_bias + rows.start : nullptr,
+                 .col_bias = add_bias_ && p_.col_bias ? p_.col_bias + cols.start : nullptr});
   }
 
   void run_thin(Range cols) const {
     const Matrix b = part(p_.b, terms_.start, terms_.size, cols.start, cols.size);
-    with_left(terms_, [&](const T* a, int64_t a_stride, Range rows) {
+    with_left(rows_, terms_, [&](const T* a, int64_t a_stride, Range rows) {
       k_.multiply_thin(a, a_stride, rows.size, b, target(rows.start, cols.start), c_stride_);
     });
     for (int64_t row = rows_.start; add_bias_ && row < rows_.start + rows_.size; ++row) {
@@ -107,38 +134,47 @@ class Chains {
     }
   }
 
-  void run_in_place(Range cols) const {
-    const int64_t depth = cols.size <= k_.panel_width ? terms_.size : kInPlaceDepth;
-    with_left(terms_, [&](const T* a, int64_t a_stride, Range rows) {
-      for_each_piece(terms_, depth, [&](Range terms) {
-        const auto* b = static_cast<const T*>(element(p_.b, terms.start, cols.start));
-        multiply_block(a + (terms.start - terms_.start), a_stride, rows, terms, cols, b, p_.b.row_stride,
-                       k_.panel_width, k_.panel_width);
+  void run_in_place(Range all_cols) const {
+    const int64_t depth = all_cols.size <= 2 * k_.panel_width ? terms_.size : kInPlaceDepth;
+    with_left(rows_, terms_, [&](const T* a, int64_t a_stride, Range rows) {
+      for_each_piece(all_cols, piece_size(all_cols.size, kInPlaceCols, k_.panel_width), [&](Range cols) {
+        for_each_depth(rows, cols, depth, [&](Range terms, const Partial<T>& partial) {
+          const auto* b = static_cast<const T*>(element(p_.b, terms.start, cols.start));
+          multiply_block(a + (terms.start - terms_.start), a_stride, rows, terms, cols, b, p_.b.row_stride,
+                         k_.panel_width, k_.panel_width, partial);
+        });
       });
     });
   }
 
   void run_packed(Range all_cols) const {
-    constexpr int64_t kSize = sizeof(T);
+    constexpr int64_t kPacked = kPackedBytes / sizeof(T);
     const int64_t width = std::min<int64_t>(k_.panel_width, round_up(all_cols.size, k_.lanes));
-    // A narrow b leaves room for longer runs along the rows of a, which stream better.
-    const int64_t most_depth = std::max(kDepthBytes, kPackedBytes / round_up(all_cols.size, width)) / kSize;
-    const int64_t depth = piece_size(terms_.size, most_depth, 16);
-    const int64_t most_cols = std::max<int64_t>(kPackedBytes / kSize / depth / width, 1) * width;
+    // Taking all the terms at once spares the unfinished chains their trips to memory.
+    const bool whole = terms_.size * width <= kPacked;
+    const int64_t depth = piece_size(terms_.size, whole ? terms_.size : kPacked / (2 * k_.panel_width), 16);
+    const int64_t most_cols = std::max<int64_t>(kPacked / depth / width, 1) * width;
     const int64_t block_cols = piece_size(all_cols.size, most_cols, width);
+    const int64_t block_rows = whole ? rows_.size : piece_size(rows_.size, kPartialRows, kCopiedRows);
     const Scratch<T> packed(depth * round_up(block_cols, width));
-    for_each_piece(all_cols, block_cols, [&](Range cols) {
-      const auto run_block = [&](Range terms) {
-        if (p_.pack_b) {
-          p_.pack_b(terms.start, terms.size, cols.start, cols.size, packed.data(), width);
-        } else {
-          k_.pack(part(p_.b, terms.start, terms.size, cols.start, cols.size), packed.data(), width);
-        }
-        with_left(terms, [&](const T* a, int64_t a_stride, Range rows) {
-          multiply_block(a, a_stride, rows, terms, cols, packed.data(), width, width, width * terms.size);
+    const auto run_block = [&](Range rows, Range cols, Range terms, const Partial<T>& partial) {
+      if (p_.pack_b) {
+        p_.pack_b(terms.start, terms.size, cols.start, cols.size, packed.data(), width);
+      } else {
+        k_.pack(part(p_.b, terms.start, terms.size, cols.start, cols.size), packed.data(), width);
+      }
+      with_left(rows, terms, [&](const T* a, int64_t a_stride, Range some) {
+        Partial<T> own = partial;
+        if (own.data) own.data += (some.start - rows.start) * own.row_stride;
+        multiply_block(a, a_stride, some, terms, cols, packed.data(), width, width, width * terms.size, own);
+      });
+    };
+    for_each_piece(rows_, block_rows, [&](Range rows) {
+      for_each_piece(all_cols, block_cols, [&](Range cols) {
+        for_each_depth(rows, cols, depth, [&](Range terms, const Partial<T>& partial) {
+          run_block(rows, cols, terms, partial);
         });
-      };
-      terms_.size == 0 ? run_block(terms_) : for_each_piece(terms_, depth, run_block);
+      });
     });
   }
 
@@ -151,7 +187,7 @@ class Chains {
   int64_t first_col_ = 0;
 };
 
-// Chains of kBlockTerms terms, added in order in float64.
+// Blocks of kBlockTerms terms, added in order in float64.
 template <class T>
 void add_long_chains(const Kernels<T>& k, const Product<T>& p, Range rows, Range cols, T* held) {
   const int64_t count = rows.size * cols.size;
@@ -233,7 +269,7 @@ double estimated_cost(const Kernels<T>& k, const Matrix& a, const Matrix& b, con
 // large weights is far cheaper turned around.
 template <class T>
 Product<T> cheaper_orientation(const Kernels<T>& k, const Product<T>& p) {
-  if (p.pack_b || p.resume) return p;
+  if (p.pack_b || p.running.data) return p;
   const Product<T> turned{transposed(p.b), transposed(p.a), transposed(p.c), p.row_bias, p.col_bias};
   return estimated_cost(k, turned.a, turned.b, turned.c) < estimated_cost(k, p.a, p.b, p.c) ? turned : p;
 }
@@ -271,6 +307,34 @@ void multiply(const Kernels<T>& k, const Product<T>& product) {
 }
 
 template <class T>
+RunningProduct<T>::RunningProduct(const Kernels<T>& k, int64_t rows, int64_t cols)
+    : k_(k), rows_(rows), cols_(cols), stride_(round_up(cols, k.lanes)), chains_(kChains * rows * stride_) {}
+
+template <class T>
+void RunningProduct<T>::clear() const {
+  std::fill_n(chains_.data(), kChains * rows_ * stride_, T(0));
+}
+
+template <class T>
+void RunningProduct<T>::add(const Matrix& a, const Matrix& b) const {
+  multiply<T>(k_, {.a = a,
+                   .b = b,
+                   .c = dense_matrix(chains_.data(), a.rows, cols_, stride_),
+                   .running = {chains_.data(), stride_, rows_ * stride_}});
+}
+
+template <class T>
+Matrix RunningProduct<T>::finish() const {
+  const int64_t plane = rows_ * stride_;
+  const T zero = 0;
+  T* chains = chains_.data();
+  update(k_, Binary::add, chains, chains + 2 * plane, 1, 2 * plane);
+  update(k_, Binary::add, chains, chains + plane, 1, plane);
+  update(k_, Binary::add, chains, &zero, 0, plane);
+  return dense_matrix(chains, rows_, cols_, stride_);
+}
+
+template <class T>
 PackedMatrix<T>::PackedMatrix(const Kernels<T>& k, const Matrix& b, T* storage)
     : k_(k), data_(storage), depth_(b.rows), cols_(b.cols) {
   k.pack(b, storage, k.panel_width);
@@ -282,13 +346,29 @@ void PackedMatrix<T>::multiply(const T* a, int64_t a_stride, int64_t rows, T* c,
   const int64_t width = k_.panel_width, panel = width * depth_;
   const int64_t panels = std::max<int64_t>(kPackedBytes / int64_t{sizeof(T)} / (panel + 1), 1);
   for_each_piece({0, cols_}, panels * width, [&](Range cols) {
-    k_.multiply({a, data_ + cols.start * depth_, c + cols.start, rows, cols.size, depth_, a_stride, width,
-                 c_stride, width, panel, false, nullptr, col_bias ? col_bias + cols.start : nullptr});
+    k_.multiply({a,
+                 data_ + cols.start * depth_,
+                 c + cols.start,
+                 rows,
+                 cols.size,
+                 depth_,
+                 a_stride,
+                 width,
+                 c_stride,
+                 width,
+                 panel,
+                 {},
+                 false,
+                 true,
+                 nullptr,
+                 col_bias ? col_bias + cols.start : nullptr});
   });
 }
 
 template void multiply(const Kernels<float>&, const Product<float>&);
 template void multiply(const Kernels<double>&, const Product<double>&);
+template class RunningProduct<float>;
+template class RunningProduct<double>;
 template class PackedMatrix<float>;
 template class PackedMatrix<double>;
 

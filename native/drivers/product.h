@@ -6,6 +6,7 @@
 #include "drivers/view.h"
 #include "kernels/table.h"
 #include "runtime/function_ref.h"
+#include "runtime/scratch.h"
 
 namespace sb {
 
@@ -19,8 +20,8 @@ struct Product {
   Matrix a, b, c;
   const T* col_bias = nullptr;  // at most one of the two
   const T* row_bias = nullptr;
-  Packer<T> pack_b = {};  // for a b that exists nowhere in memory; only its shape is then read
-  bool resume = false;    // the chains go on from c, which holds dense rows of T
+  Packer<T> pack_b = {};    // for a b that exists nowhere in memory; only its shape is then read
+  Partial<T> running = {};  // for RunningProduct
 };
 
 // Uses threads unless it is called from a parallel loop.
@@ -34,6 +35,22 @@ double product_cycles(const Kernels<T>& k, int64_t rows, int64_t cols, int64_t d
   return (static_cast<double>(rows) + kLoadingRows) * static_cast<double>(round_up(cols, k.lanes)) *
          static_cast<double>(depth + 1) / (2.0 * k.lanes);
 }
+
+// A product whose terms arrive in several parts, at most kBlockTerms in all.
+template <class T>
+class RunningProduct {
+ public:
+  RunningProduct(const Kernels<T>& k, int64_t rows, int64_t cols);
+  void clear() const;
+  // a may have fewer rows than the result. Every part but the last has a multiple of kChains terms.
+  void add(const Matrix& a, const Matrix& b) const;
+  [[nodiscard]] Matrix finish() const;
+
+ private:
+  const Kernels<T>& k_;
+  int64_t rows_, cols_, stride_;
+  Scratch<T> chains_;
+};
 
 // A right operand that is packed once and used many times. It has at most kBlockTerms rows.
 template <class T>

@@ -1,11 +1,13 @@
-// Register tiles for products. Each output is one chain, acc = fma(a[k], b[k], acc) with k ascending; a
-// vector holds neighbouring outputs, never parts of one chain, so no tile shape can change a bit.
+// Register tiles for products. Term k of an output goes to chain k mod 4, acc = fma(a[k], b[k], acc) with k
+// ascending, and the result is ((chain 0 + chain 2) + (chain 1 + chain 3)) + 0. A vector holds neighbouring
+// outputs, never parts of one, so no tile shape can change a bit.
 #pragma once
 
 #include <cstdint>
 #include <type_traits>
 
 #include "kernels/convert.h"
+#include "kernels/elementwise.h"
 #include "kernels/types.h"
 #include "simd/simd.h"
 
@@ -16,58 +18,79 @@ constexpr int kTileVectors = kRegisters / 8;
 constexpr int kTileRows = 8;
 constexpr int kAccumulators = kRegisters * 3 / 4;
 constexpr int kThinRows = kRegisters / 4;
-constexpr int kCacheLine = 64;
 
-// The tile of `block` at (row, col), `cols` wide, with b at its first column.
+template <int kRows, int kVectors, class Body>
+SB_INLINE void for_each_register(Body body) {
+  SB_UNROLL
+  for (int i = 0; i < kRows; ++i) {
+    SB_UNROLL
+    for (int v = 0; v < kVectors; ++v) body(i, v);
+  }
+}
+
+// The tile of `block` at (row, col), `cols` wide, with b at its first column. The registers hold one chain of
+// every output at a time, in the order in which the chains fold.
 template <class T, int kRows, int kVectors>
 void multiply_tile(const ProductBlock<T>& block, const T* b, int64_t row, int64_t col, int64_t cols) {
   constexpr int64_t kWidth = kLanes<T>;
-  const int64_t a_stride = block.a_stride, b_stride = block.b_stride, c_stride = block.c_stride;
-  const int64_t depth = block.depth;
+  const int64_t a_stride = block.a_stride, b_stride = block.b_stride, depth = block.depth;
   const T* a = block.a + row * a_stride;
-  T* c = block.c + row * c_stride + col;
-  const int last = static_cast<int>(cols - (kVectors - 1) * kWidth);
-  const auto get = [last](const T* from, int v) SB_LAMBDA {
-    return v + 1 < kVectors || last == kWidth ? load(from + v * kWidth) : load_first(from + v * kWidth, last);
-  };
+  const auto each = [](auto body) SB_LAMBDA { for_each_register<kRows, kVectors>(body); };
 
-  Vec<T> acc[kRows][kVectors];
-  SB_UNROLL
-  for (int i = 0; i < kRows; ++i) {
-    SB_UNROLL
-    for (int v = 0; v < kVectors; ++v) acc[i][v] = block.resume ? get(c + i * c_stride, v) : Vec<T>{};
-  }
+  Vec<T> acc[kRows][kVectors], even[kRows][kVectors], odd[kRows][kVectors];
+#pragma GCC unroll 1
+  for (int pass = 0; pass < kChains; ++pass) {
+    const int chain = pass / 2 + pass % 2 * 2;
+    const auto partial = [&](int i, int v) SB_LAMBDA {
+      const Partial<T>& p = block.partial;
+      return p.data + chain * p.plane_stride + (row + i) * p.row_stride + col + v * kWidth;
+    };
+    if (block.resume) {
+      each([&](int i, int v) SB_LAMBDA { acc[i][v] = load(partial(i, v)); });
+    } else {
+      each([&](int i, int v) SB_LAMBDA { acc[i][v] = Vec<T>{}; });
+    }
 
-#pragma GCC unroll 2
-  for (int64_t k = 0; k < depth; ++k, b += b_stride) {
-    Vec<T> right[kVectors];
-    SB_UNROLL
-    for (int v = 0; v < kVectors; ++v) right[v] = load(b + v * kWidth);
-    SB_UNROLL
-    for (int i = 0; i < kRows; ++i) {
-      const Vec<T> left = splat(a[i * a_stride + k]);
+    // Each pass fetches two rows of the next strip of a. The address may lie past the array.
+    const uintptr_t next = reinterpret_cast<uintptr_t>(a) + (kRows + 2 * pass) * a_stride * sizeof(T);
+    for (int64_t k = chain; k < depth; k += kChains) {
+      const T* right_row = b + k * b_stride;
+      Vec<T> right[kVectors];
       SB_UNROLL
-      for (int v = 0; v < kVectors; ++v) acc[i][v] = fma(left, right[v], acc[i][v]);
+      for (int v = 0; v < kVectors; ++v) right[v] = load(right_row + v * kWidth);
+      if constexpr (kWidth > 1 && kVectors > 1) {
+        __builtin_prefetch(reinterpret_cast<const T*>(next) + k, 0, 2);
+        __builtin_prefetch(reinterpret_cast<const T*>(next) + a_stride + k, 0, 2);
+      }
+      each([&](int i, int v) SB_LAMBDA { acc[i][v] = fma(splat(a[i * a_stride + k]), right[v], acc[i][v]); });
+    }
+
+    if (!block.finish) {
+      each([&](int i, int v) SB_LAMBDA { store(partial(i, v), acc[i][v]); });
+    } else if (pass == 0) {
+      each([&](int i, int v) SB_LAMBDA { even[i][v] = acc[i][v]; });
+    } else if (pass == 1) {
+      each([&](int i, int v) SB_LAMBDA { even[i][v] += acc[i][v]; });
+    } else if (pass == 2) {
+      each([&](int i, int v) SB_LAMBDA { odd[i][v] = acc[i][v]; });
     }
   }
+  if (!block.finish) return;
 
-  // Adding +0 in the middle of a chain can only change the sign of a zero, which the last + 0 removes.
+  const int last = static_cast<int>(cols - (kVectors - 1) * kWidth);
   const T* col_bias = block.col_bias;
   const T* row_bias = block.row_bias;
-  SB_UNROLL
-  for (int i = 0; i < kRows; ++i) {
-    SB_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      Vec<T> value = acc[i][v] + T(0);
-      if (col_bias) value += get(col_bias + col, v);
+  const int64_t c_stride = block.c_stride;
+  T* c = block.c + row * c_stride + col;
+  each([&](int i, int v) SB_LAMBDA {
+    const auto finish = [&](auto at) SB_LAMBDA {
+      Vec<T> value = even[i][v] + (odd[i][v] + acc[i][v]) + T(0);
+      if (col_bias) value += at.get(col_bias + col + v * kWidth);
       if (row_bias) value += row_bias[row + i];
-      if (v + 1 < kVectors || last == kWidth) {
-        store(c + i * c_stride + v * kWidth, value);
-      } else {
-        store_first(c + i * c_stride + v * kWidth, value, last);
-      }
-    }
-  }
+      at.put(c + i * c_stride + v * kWidth, value);
+    };
+    v + 1 < kVectors || last == kWidth ? finish(WholeVector{}) : finish(PartialVector{last});
+  });
 }
 
 // Calls body with n, 1 <= n <= kMost, as a compile-time constant.
@@ -102,58 +125,59 @@ void multiply(const ProductBlock<T>& block) {
   }
 }
 
-// A few rows times kGroups vectors of contiguous columns. The columns are read once and transposed in
-// registers, since packing them would cost more than the product.
-template <class T, class S, int kRows, int kGroups>
+// A few rows times one vector of contiguous columns. The columns are read once and transposed in registers,
+// since packing them would cost more than the product.
+template <class T, class S, int kRows>
 void multiply_thin_tile(const T* a, int64_t a_stride, const S* b, int64_t b_stride, int64_t depth, T* c,
                         int64_t c_stride) {
   constexpr int64_t kWidth = kLanes<T>;
   // Two bfloat16 values travel through the transpose as one float32.
   constexpr bool kPairs = std::is_same_v<S, BFloat16> && std::is_same_v<T, float>;
-  constexpr int64_t kStep = kPairs ? 2 * kWidth : kWidth;
-  Vec<T> acc[kGroups][kRows] = {};
-  const auto advance = [&](int g, int64_t k, Vec<T> right) SB_LAMBDA {
+  constexpr int kSquare = kPairs ? 2 * kWidth : kWidth, kStep = kSquare < kChains ? kChains : kSquare;
+  Vec<T> acc[kChains][kRows] = {};
+  int64_t k = 0;
+  const auto advance = [&](int j, Vec<T> right) SB_LAMBDA {
     SB_UNROLL
-    for (int i = 0; i < kRows; ++i) acc[g][i] = fma(splat(a[i * a_stride + k]), right, acc[g][i]);
+    for (int i = 0; i < kRows; ++i) {
+      acc[j % kChains][i] = fma(splat(a[i * a_stride + k + j]), right, acc[j % kChains][i]);
+    }
   };
 
-  int64_t k = 0;
   for (; k + kStep <= depth; k += kStep) {
     SB_UNROLL
-    for (int g = 0; g < kGroups; ++g) {
+    for (int start = 0; start < kStep; start += kSquare) {
       Vec<T> square[kWidth];
-      const S* column = b + g * kWidth * b_stride + k;
+      const S* column = b + k + start;
       SB_UNROLL
-      for (int j = 0; j < kWidth; ++j, column += b_stride) {
+      for (int j = 0; j < kWidth; ++j) {
         if constexpr (kPairs) {
-          __builtin_memcpy(&square[j], column, sizeof square[j]);
+          __builtin_memcpy(&square[j], column + j * b_stride, sizeof square[j]);
         } else {
-          square[j] = load_as<T>(column);
+          square[j] = load_as<T>(column + j * b_stride);
         }
       }
       transpose(square);
       SB_UNROLL
       for (int j = 0; j < kWidth; ++j) {
         if constexpr (kPairs) {
-          advance(g, k + 2 * int64_t{j}, from_bits<F32>(to_bits(square[j]) << 16));
-          advance(g, k + 2 * int64_t{j} + 1, from_bits<F32>(to_bits(square[j]) & 0xffff0000U));
+          advance(start + 2 * j, from_bits<F32>(to_bits(square[j]) << 16));
+          advance(start + 2 * j + 1, from_bits<F32>(to_bits(square[j]) & 0xffff0000U));
         } else {
-          advance(g, k + j, square[j]);
+          advance(start + j, square[j]);
         }
       }
     }
   }
-  for (; k < depth; ++k) {
+  for (; k < depth; k += kChains) {
     SB_UNROLL
-    for (int g = 0; g < kGroups; ++g)
-      advance(g, k, load_as<T>(b + g * kWidth * b_stride + k, b_stride, kWidth));
+    for (int j = 0; j < kChains; ++j) {
+      if (k + j < depth) advance(j, load_as<T>(b + k + j, b_stride, kWidth));
+    }
   }
 
   SB_UNROLL
-  for (int g = 0; g < kGroups; ++g) {
-    SB_UNROLL
-    for (int i = 0; i < kRows; ++i) store(c + i * c_stride + g * kWidth, acc[g][i] + T(0));
-  }
+  for (int i = 0; i < kRows; ++i)
+    store(c + i * c_stride, acc[0][i] + acc[2][i] + (acc[1][i] + acc[3][i]) + T(0));
 }
 
 // b has contiguous columns, a whole number of vectors of them, and is stored as T or (for float) a half type.
@@ -165,8 +189,8 @@ void multiply_thin(const T* a, int64_t a_stride, int64_t rows, const Matrix& b, 
       with_constant<kThinRows>(rows, [&](auto n) {
         constexpr int kRows = decltype(n)::value;
         for (int64_t j = 0; j < b.cols; j += kLanes<T>) {
-          multiply_thin_tile<T, S, kRows, 1>(a, a_stride, columns + j * b.col_stride, b.col_stride, b.rows,
-                                             c + j, c_stride);
+          multiply_thin_tile<T, S, kRows>(a, a_stride, columns + j * b.col_stride, b.col_stride, b.rows,
+                                          c + j, c_stride);
         }
       });
     }

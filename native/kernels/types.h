@@ -19,8 +19,10 @@ enum class Unary : uint8_t { SB_UNARY(SB_ENUMERATOR) count };
 enum class Binary : uint8_t { SB_BINARY(SB_ENUMERATOR) count };
 #undef SB_ENUMERATOR
 
-// Two numbers of the contract: terms in one chain or one block of a sum, and the lanes of a sum.
+// The numbers of the contract: the terms in one block of a product or a sum, the interleaved chains of a
+// product, and the lanes of a sum.
 constexpr int64_t kBlockTerms = 65536;
+constexpr int kChains = 4;
 constexpr int kSumLanes = 16;
 
 // What a sum adds for each x: x itself, or (x - centre)^2.
@@ -38,8 +40,15 @@ struct Matrix {
   int64_t rows, cols, row_stride, col_stride;
 };
 
-// One cache block of a product. Column j of b is at b[j / width * panel_stride + j % width], and b can be
-// read up to the next whole vector.
+// The unfinished chains of a block of outputs: one plane for each chain, with rows of whole vectors.
+template <class T>
+struct Partial {
+  T* data = nullptr;
+  int64_t row_stride = 0, plane_stride = 0;
+};
+
+// One cache block of a product, which starts at a multiple of kChains terms. Column j of b is at b[j / width
+// * panel_stride + j % width], and b can be read up to the next whole vector.
 template <class T>
 struct ProductBlock {
   const T* a;
@@ -48,7 +57,9 @@ struct ProductBlock {
   int64_t rows, cols, depth;
   int64_t a_stride, b_stride, c_stride;
   int64_t width, panel_stride;
-  bool resume;  // the chains go on from c, not from +0
+  Partial<T> partial;
+  bool resume;  // the chains go on from `partial`, not from +0
+  bool finish;  // they are folded into c, not left in `partial`
   const T* row_bias;
   const T* col_bias;
 };

@@ -1,7 +1,10 @@
 """The same row gives the same bits, whatever the batch, padding, thread count or CPU."""
 
+from typing import TYPE_CHECKING
+
 from samebits._digest import digest
 from samebits._errors import UnsupportedError
+from samebits._lazy import lazy_names
 from samebits._numpy_api import (
     cos,
     cumsum,
@@ -22,9 +25,19 @@ from samebits._numpy_api import (
 )
 from samebits._settings import __version__, info, set_num_threads
 
+if TYPE_CHECKING:
+    from samebits import random, testing
+    from samebits.audit.check import check
+    from samebits.audit.snoop import snoop
+
+__getattr__ = lazy_names(
+    __name__, random="random", testing="testing", check="audit.check:check", snoop="audit.snoop:snoop"
+)
+
 __all__ = [
     "UnsupportedError",
     "__version__",
+    "check",
     "cos",
     "cumsum",
     "digest",
@@ -36,12 +49,15 @@ __all__ = [
     "mean",
     "multiply",
     "norm",
+    "random",
     "set_num_threads",
     "sigmoid",
     "sin",
+    "snoop",
     "softmax",
     "std",
     "sum",
     "tanh",
+    "testing",
     "var",
 ]

@@ -1,18 +1,7 @@
 """The op table, one module a family. Importing this package fills it in."""
 
-from samebits.torch.ops import (  # noqa: F401
-    activation,
-    arithmetic,
-    attention,
-    convolution,
-    creation,
-    elementary,
-    matmul,
-    movement,
-    norm,
-    ordering,
-    random,
-    recurrent,
-    reduce,
-    softmax,
-)
+import importlib
+import pkgutil
+
+for _family in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_family.name}")

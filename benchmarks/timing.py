@@ -1,0 +1,54 @@
+"""Interleaved timing: the contenders take turns, so that a noisy moment hits them all alike."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import torch
+from threadpoolctl import threadpool_limits
+
+import samebits as sb
+
+_TURN_SECONDS = 0.02
+
+
+def _wait_until_idle() -> None:
+    """A contender's workers keep spinning after its turn, and would slow down the next one."""
+    for _ in range(100):
+        before = time.process_time()
+        time.sleep(0.005)
+        if time.process_time() - before < 0.001:
+            return
+
+
+def _turn(run: Callable[[], object]) -> float:
+    _wait_until_idle()
+    times: list[float] = []
+    end = time.perf_counter() + _TURN_SECONDS
+    while len(times) < 2 or time.perf_counter() < end:
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    return statistics.median_low(times)
+
+
+def race(contenders: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+    """Seconds for one call of each: the median over the rounds of the median within a turn."""
+    turns = [{name: _turn(run) for name, run in contenders.items()} for _ in range(rounds)]
+    return {name: statistics.median(turn[name] for turn in turns) for name in contenders}
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    torch.set_num_threads(count)
+    sb.set_num_threads(count)
+    with threadpool_limits(count, "blas"):
+        yield
+
+
+def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """As Markdown, a row at a time."""
+    print(f"\n### {title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
+    for row in rows:
+        print(f"| {' | '.join(row)} |", flush=True)

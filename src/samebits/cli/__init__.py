@@ -1,0 +1,30 @@
+"""The command line: argument parsing and printing, nothing else.
+
+Each module here without a leading underscore is one command. Its `add_parser(commands)` adds a parser whose
+`run` default takes the arguments and returns the exit status: 0 holds, 1 findings, 2 could not run.
+A command imports frameworks only once it runs.
+"""
+
+import argparse
+import importlib
+import pkgutil
+import sys
+from collections.abc import Sequence
+
+from samebits._errors import UnsupportedError
+
+COULD_NOT_RUN = 2
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="samebits", description="The same row gives the same bits.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for module in pkgutil.iter_modules(__path__):
+        if not module.name.startswith("_"):
+            importlib.import_module(f"{__name__}.{module.name}").add_parser(commands)
+    arguments = parser.parse_args(argv)
+    try:
+        return arguments.run(arguments)
+    except (UnsupportedError, ImportError, OSError, ValueError) as error:
+        print(f"samebits {arguments.command}: {error}", file=sys.stderr)
+        return COULD_NOT_RUN
