@@ -10,10 +10,10 @@ import pytest
 from gmpy2 import mpfr
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
 from reference.elementary.accuracy import DEFINITIONS, errors
 from reference.elementary.formulas import FORMULAS, evaluate
 from reference.elementary.samples import boundary_values, random_arguments, special_arguments
+
 from samebits import _core
 
 ODD = ["tanh", "erf", "erfinv", "sin", "tan", "asin", "atan", "sinh", "asinh", "atanh"]

@@ -122,7 +122,7 @@ def main() -> int:
             print(
                 f"{name:10}{dtype}  {'all' if exhaustive else options.samples:>8} inputs  {error:6.3f} ulp",
                 f" {'within' if holds else 'PAST'} {definition.ulps:<4}",
-                f"at {', '.join(float(argument[0]).hex() for argument in arguments)}",
+                f"at {', '.join(float(argument[0]).hex() for argument in arguments)}" if error > 0.5 else "",
                 flush=True,
             )
     return int(failed)

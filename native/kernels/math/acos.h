@@ -6,7 +6,7 @@
 
 namespace sb::SB_ISA::math {
 
-// Worst error: ?
+// Worst measured error: 0.500 ulp in float32, 0.937 in float64. Bound: 2.5.
 [[gnu::noinline]] inline F64 acos(F64 x) {
   const WidePair other = other_leg(x);
   return angle(other.high, other.low, x, F64{});

@@ -21,7 +21,7 @@ namespace sb::SB_ISA::math {
   return copysign(a.high, y);
 }
 
-// Worst error: ?
+// Worst measured error: 0.500 ulp in float32, 1.369 in float64. Bound: 2.5.
 [[gnu::noinline]] inline F64 atan2(F64 y, F64 x) { return angle(y, F64{}, x, F64{}); }
 
 SB_INLINE F32 atan2(F32 y, F32 x) { return in_float64(atan2, y, x); }

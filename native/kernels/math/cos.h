@@ -5,7 +5,7 @@
 
 namespace sb::SB_ISA::math {
 
-// Worst error: ?
+// Worst measured error: 1.246 ulp in float32, 1.086 in float64. Bound: 2.5.
 template <class V>
 SB_INLINE V cos(V x) {
   const Quadrant<V> q = reduce_quadrant(abs(x));

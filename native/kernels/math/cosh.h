@@ -14,7 +14,7 @@ SB_INLINE F64 hyperbolic(F64 a, double sign) {
   return scale(sum(rising, quotient(as_pair(weight), rising)).high, e.n - 1);
 }
 
-// Worst error: ?
+// Worst measured error: 0.500 ulp in float32, 0.889 in float64. Bound: 2.5.
 [[gnu::noinline]] inline F64 cosh(F64 x) { return hyperbolic(abs(x), 1); }
 
 SB_INLINE F32 cosh(F32 x) { return in_float64(cosh, x); }

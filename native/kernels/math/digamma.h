@@ -7,7 +7,7 @@
 
 namespace sb::SB_ISA::math {
 
-// Worst error: ?
+// Worst measured error: 0.500 ulp in float32, 1.503 in float64, in ulps of max(|result|, 1). Bound: 2.5.
 [[gnu::noinline]] inline F64 digamma(F64 x) {
   const F64 a = abs(x);
   WidePair z = reflected(x);

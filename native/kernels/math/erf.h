@@ -6,7 +6,7 @@
 
 namespace sb::SB_ISA::math {
 
-// Worst error: ?
+// Worst measured error: 1.235 ulp in float32, 1.182 in float64. Bound: 2.5.
 template <class V>
 SB_INLINE V erf(V x) {
   const V a = min(constant<V>(4, 6), abs(x));

@@ -6,7 +6,7 @@
 
 namespace sb::SB_ISA::math {
 
-// Worst error: ?
+// Worst measured error: 0.500 ulp in float32, 1.391 in float64. Bound: 2.5.
 [[gnu::noinline]] inline F64 erfc(F64 x) {
   const F64 a = min(splat(28.0), abs(x));
   const Exponential<F64> e = normal_tail(a, a, Constants<F64>::kErfc);

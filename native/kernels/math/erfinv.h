@@ -6,7 +6,7 @@
 
 namespace sb::SB_ISA::math {
 
-// Worst error: ?
+// Worst measured error: 0.500 ulp in float32, 1.303 in float64. Bound: 2.5.
 [[gnu::noinline]] inline F64 erfinv(F64 y) {
   const F64 a = abs(y);
   const F64 x = a * polynomial(sqrt(-log(fma(-a, a, splat(1.0)))) - 3, Constants<F64>::kErfinv);

@@ -54,7 +54,7 @@ SB_INLINE V finish_exp(V x, V significand, V n) {
   return select(vanishes, V{}, select(overflows, infinity<V>(), y));
 }
 
-// Worst error: ?
+// Worst measured error: 0.913 ulp in float32, 0.865 in float64. Bound: 1.
 template <class V>
 SB_INLINE V exp(V x) {
   const auto [ln2, ln2_low] = pair_of(Constants<V>::kLn2Parts);

@@ -6,7 +6,7 @@
 
 namespace sb::SB_ISA::math {
 
-// Worst error: ?
+// Worst measured error: 0.500 ulp in float32, 0.846 in float64. Bound: 2.5.
 [[gnu::noinline]] inline F64 exp2(F64 x) {
   const WidePair w = product(as_pair(x), ln2_pair());
   const Exponential<F64> e = exp_parts(w);

@@ -6,7 +6,7 @@
 
 namespace sb::SB_ISA::math {
 
-// Worst error: ?
+// Worst measured error: 0.500 ulp in float32, 1.570 in float64. Bound: 2.5.
 [[gnu::noinline]] inline F64 expm1(F64 x) {
   const Exponential<F64> e = exp_parts(as_pair(max(splat(-40.0), x)));
   const F64 s = power_of_two(e.shifted);

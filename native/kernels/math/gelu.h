@@ -14,13 +14,13 @@ template <class V>
   return max(constant<V>(-0.0), x) - scale(fma(half, e.fraction, half), e.n);
 }
 
-// Worst error: ?
+// Worst measured error: 1.301 ulp. Bound: 2.5.
 SB_INLINE F64 gelu(F64 x) { return gelu_anywhere(x); }
 
 // The fast route, for x >= -7.5: log Phi(-a) is one polynomial in d = a - centre around each integer. The
 // centres make its two leading coefficients all but exact, and the constant one a multiple of 2^-21, as the
 // rounded ln 2 is. So taking out n ln 2 is exact, and the table absorbs the rounding of ln 2.
-// Worst error: ?
+// Worst measured error: 2.035 ulp. Bound: 2.5.
 SB_INLINE F32 gelu(F32 x) {
   const auto& table = Constants<F32>::kGeluNear;
   const F32 limit = splat(0x1.dffffep2F);

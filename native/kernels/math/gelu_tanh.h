@@ -19,7 +19,7 @@ SB_INLINE Pair<V> gelu_tanh_exponent(V x) {
   return {w.high, fma(x, low, w.low)};
 }
 
-// Worst error: ?
+// Worst measured error: 1.987 ulp in float32, 1.948 in float64. Bound: 2.5.
 template <class V>
 SB_INLINE V gelu_tanh(V x) {
   const Exponential<V> e = exp_parts(gelu_tanh_exponent(min(constant<V>(8), x)));

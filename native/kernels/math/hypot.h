@@ -5,7 +5,7 @@
 
 namespace sb::SB_ISA::math {
 
-// Worst error: ?
+// Worst measured error: 0.500 ulp in float32, 0.749 in float64. Bound: 2.5.
 [[gnu::noinline]] inline F64 hypot(F64 x, F64 y) {
   const auto first = abs(x) > abs(y);
   const F64 large = abs(select(first, x, y)), small = select(first, y, x);

@@ -49,7 +49,7 @@ SB_INLINE Pair<V> log_pair(V x) {
                      fma(k, ln2_low, sum.low + (series.low + fma(s.low, constant<V>(2), cubic.low))));
 }
 
-// Worst error: ?
+// Worst measured error: 0.916 ulp in float32, 0.798 in float64. Bound: 1.
 template <class V>
 SB_INLINE V log(V x) {
   const auto [ln2, ln2_low] = pair_of(Constants<V>::kLn2Parts);

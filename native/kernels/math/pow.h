@@ -6,7 +6,7 @@
 
 namespace sb::SB_ISA::math {
 
-// Worst error: ?
+// Worst measured error: 0.863 ulp in float32, 0.885 in float64. Bound: 2.5.
 template <class V>
 [[gnu::noinline]] V pow(V x, V y) {
   const V one = constant<V>(1);

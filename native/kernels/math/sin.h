@@ -15,7 +15,7 @@ SB_INLINE V sin_quadrant(Bits<V> n, Pair<V> r) {
   return flip_sign(select((n & 1) == 0, sine, cosine), (n >> 1) << (8 * sizeof(Element<V>) - 1));
 }
 
-// Worst error: ?
+// Worst measured error: 1.239 ulp in float32, 1.096 in float64. Bound: 2.5.
 template <class V>
 SB_INLINE V sin(V x) {
   const Quadrant<V> q = reduce_quadrant(abs(x));

@@ -6,7 +6,7 @@
 
 namespace sb::SB_ISA::math {
 
-// Worst error: ?
+// Worst measured error: 0.500 ulp in float32, 1.693 in float64. Bound: 2.5.
 [[gnu::noinline]] inline F64 sinh(F64 x) {
   return select(abs(x) < kLinearBelow, x, copysign(hyperbolic(abs(x), -1), x));
 }

@@ -16,7 +16,7 @@ SB_INLINE WidePair tan_quadrant(U64 n, WidePair r) {
   return quotient(select_pair(even, sine, -cosine), select_pair(even, cosine, sine));
 }
 
-// Worst error: ?
+// Worst measured error: 0.500 ulp in float32, 1.026 in float64. Bound: 2.5.
 [[gnu::noinline]] inline F64 tan(F64 x) {
   const Quadrant<F64> q = reduce_quadrant(abs(x));
   return flip_sign(rounded(tan_quadrant(q.n, q.r)), sign_bit(x));
