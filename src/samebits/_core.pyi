@@ -77,6 +77,25 @@ gelu_tanh: _Unary
 silu: _Unary
 sin: _Unary
 cos: _Unary
+expm1: _Unary
+log1p: _Unary
+exp2: _Unary
+log2: _Unary
+log10: _Unary
+tan: _Unary
+asin: _Unary
+acos: _Unary
+atan: _Unary
+sinh: _Unary
+cosh: _Unary
+asinh: _Unary
+acosh: _Unary
+atanh: _Unary
+erfc: _Unary
+erfinv: _Unary
+softplus: _Unary
+lgamma: _Unary
+digamma: _Unary
 
 add: _Binary
 subtract: _Binary
@@ -85,6 +104,8 @@ divide: _Binary
 maximum: _Binary
 minimum: _Binary
 pow: _Binary
+atan2: _Binary
+hypot: _Binary
 
 def matmul(a: _Array, b: _Array, bias: _Array = None, wide: bool = False) -> _Array:
     """With NumPy's shape rules. `bias` has one value a column. `wide` runs the chains in float64."""
