@@ -14,8 +14,6 @@ namespace {
 constexpr int64_t kPackedBytes = int64_t{512} << 10;
 constexpr int64_t kPartialRows = 480;  // rows whose chains are left unfinished between two blocks of terms
 constexpr int64_t kCopiedRows = 48;
-// With few rows, a row-major b is read in place, a few of its rows at a time so that each is a stream.
-constexpr int64_t kInPlaceRows = 6, kInPlaceDepth = 16, kInPlaceCols = 2048;
 // The block of c that is held in T when c itself cannot take partial results.
 constexpr int64_t kHeldRows = 384, kHeldCols = 256;
 
@@ -41,7 +39,8 @@ bool has_dense_rows(const Matrix& m) {
 template <class T>
 bool suits_thin(const Kernels<T>& k, int64_t rows, const Matrix& b) {
   const bool readable = b.dtype == kDTypeOf<T> || (std::is_same_v<T, float> && size_of(b.dtype) == 2);
-  return rows <= k.thin_rows && b.row_stride == 1 && readable && b.cols >= k.lanes && b.rows >= k.lanes;
+  return rows <= k.thin_rows && (b.row_stride == 1 || b.col_stride == 1) && readable && b.cols >= k.lanes &&
+         b.rows >= k.lanes;
 }
 
 // The chains over `terms` for a block of outputs, left in dense rows of T.
@@ -55,12 +54,9 @@ class Chains {
   void run(Range cols) {
     first_col_ = cols.start;
     const Range whole{cols.start, cols.size / k_.lanes * k_.lanes};
-    if (!p_.pack_b && !p_.running.data && whole.size > 0 && terms_.size > 0) {
-      const bool thin = suits_thin(k_, rows_.size, p_.b);
-      if (thin || (rows_.size <= kInPlaceRows && has_dense_rows<T>(p_.b))) {
-        thin ? run_thin(whole) : run_in_place(whole);
-        cols = {whole.start + whole.size, cols.size - whole.size};
-      }
+    if (!p_.pack_b && !p_.running.data && whole.size > 0 && suits_thin(k_, rows_.size, p_.b)) {
+      run_thin(whole);
+      cols = {whole.start + whole.size, cols.size - whole.size};
     }
     if (cols.size > 0) run_packed(cols);
   }
@@ -132,19 +128,6 @@ class Chains {
         update(k_, Binary::add, target(row, cols.start), p_.col_bias + cols.start, 1, cols.size);
       if (p_.row_bias) update(k_, Binary::add, target(row, cols.start), p_.row_bias + row, 0, cols.size);
     }
-  }
-
-  void run_in_place(Range all_cols) const {
-    const int64_t depth = all_cols.size <= 2 * k_.panel_width ? terms_.size : kInPlaceDepth;
-    with_left(rows_, terms_, [&](const T* a, int64_t a_stride, Range rows) {
-      for_each_piece(all_cols, piece_size(all_cols.size, kInPlaceCols, k_.panel_width), [&](Range cols) {
-        for_each_depth(rows, cols, depth, [&](Range terms, const Partial<T>& partial) {
-          const auto* b = static_cast<const T*>(element(p_.b, terms.start, cols.start));
-          multiply_block(a + (terms.start - terms_.start), a_stride, rows, terms, cols, b, p_.b.row_stride,
-                         k_.panel_width, k_.panel_width, partial);
-        });
-      });
-    });
   }
 
   void run_packed(Range all_cols) const {
@@ -289,7 +272,7 @@ void multiply(const Kernels<T>& k, const Product<T>& product) {
   double best = 0;
   for (int64_t col_parts = 1; col_parts <= threads; ++col_parts) {
     const int64_t some_cols =
-        round_up(ceil_div(cols, col_parts), rows <= kInPlaceRows ? k.lanes : k.panel_width);
+        round_up(ceil_div(cols, col_parts), rows <= k.thin_rows ? k.lanes : k.panel_width);
     const int64_t some_rows = ceil_div(rows, threads / ceil_div(cols, some_cols));
     const double time =
         static_cast<double>(some_rows + 12) * static_cast<double>(std::min(some_cols, cols) + 8);

@@ -10,6 +10,13 @@
 
 namespace sb::SB_ISA {
 
+// Asks for the value `offset` places on, which may lie past the array.
+template <class S>
+SB_INLINE void prefetch(const S* from, int64_t offset) {
+  const uintptr_t address = reinterpret_cast<uintptr_t>(from) + offset * sizeof(S);
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+}
+
 struct Float16 {
   uint16_t bits;
 };
@@ -205,17 +212,22 @@ void pack_columns(const S* from, const Matrix m, T* to, int64_t width) {
 template <class T, class S>
 void pack_rows(const S* from, const Matrix m, T* to, int64_t width) {
   constexpr int kWidth = kLanes<T>;
-  for (int64_t i = 0; i < m.rows; ++i) {
+  constexpr int64_t kBand = 8;  // rows read together, so that each panel is written in long runs
+  for (int64_t band = 0; band < m.rows; band += kBand) {
+    const int64_t end = m.rows - band < kBand ? m.rows : band + kBand;
     for (int64_t start = 0; start < m.cols; start += width) {
-      const S* source = from + i * m.row_stride + start * m.col_stride;
-      T* target = to + start * m.rows + i * width;
       const int64_t cols = m.cols - start < width ? m.cols - start : width;
-      int64_t j = 0;
-      if (m.col_stride == 1) {
-        for (; j + kWidth <= cols; j += kWidth) store(target + j, load_as<T>(source + j));
-      }
-      for (; j < cols; j += kWidth) {
-        store(target + j, load_as<T>(source + j * m.col_stride, m.col_stride, lanes_left<T>(cols - j)));
+      for (int64_t i = band; i < end; ++i) {
+        const S* source = from + i * m.row_stride + start * m.col_stride;
+        T* target = to + start * m.rows + i * width;
+        int64_t j = 0;
+        for (; m.col_stride == 1 && j + kWidth <= cols; j += kWidth) {
+          prefetch(source + j, kBand * m.row_stride);
+          store(target + j, load_as<T>(source + j));
+        }
+        for (; j < cols; j += kWidth) {
+          store(target + j, load_as<T>(source + j * m.col_stride, m.col_stride, lanes_left<T>(cols - j)));
+        }
       }
     }
   }

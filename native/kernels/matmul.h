@@ -17,7 +17,6 @@ namespace sb::SB_ISA {
 constexpr int kTileVectors = kRegisters / 8;
 constexpr int kTileRows = 8;
 constexpr int kAccumulators = kRegisters * 3 / 4;
-constexpr int kThinRows = kRegisters / 4;
 
 template <int kRows, int kVectors, class Body>
 SB_INLINE void for_each_register(Body body) {
@@ -51,16 +50,15 @@ void multiply_tile(const ProductBlock<T>& block, const T* b, int64_t row, int64_
       each([&](int i, int v) SB_LAMBDA { acc[i][v] = Vec<T>{}; });
     }
 
-    // Each pass fetches two rows of the next strip of a. The address may lie past the array.
-    const uintptr_t next = reinterpret_cast<uintptr_t>(a) + (kRows + 2 * pass) * a_stride * sizeof(T);
+    const int64_t next = (kRows + 2 * pass) * a_stride;  // each pass fetches two rows of the next strip of a
     for (int64_t k = chain; k < depth; k += kChains) {
       const T* right_row = b + k * b_stride;
       Vec<T> right[kVectors];
       SB_UNROLL
       for (int v = 0; v < kVectors; ++v) right[v] = load(right_row + v * kWidth);
       if constexpr (kWidth > 1 && kVectors > 1) {
-        __builtin_prefetch(reinterpret_cast<const T*>(next) + k, 0, 2);
-        __builtin_prefetch(reinterpret_cast<const T*>(next) + a_stride + k, 0, 2);
+        prefetch(a + k, next);
+        prefetch(a + k, next + a_stride);
       }
       each([&](int i, int v) SB_LAMBDA { acc[i][v] = fma(splat(a[i * a_stride + k]), right[v], acc[i][v]); });
     }
@@ -123,78 +121,6 @@ void multiply(const ProductBlock<T>& block) {
     }
     row += rows;
   }
-}
-
-// A few rows times one vector of contiguous columns. The columns are read once and transposed in registers,
-// since packing them would cost more than the product.
-template <class T, class S, int kRows>
-void multiply_thin_tile(const T* a, int64_t a_stride, const S* b, int64_t b_stride, int64_t depth, T* c,
-                        int64_t c_stride) {
-  constexpr int64_t kWidth = kLanes<T>;
-  // Two bfloat16 values travel through the transpose as one float32.
-  constexpr bool kPairs = std::is_same_v<S, BFloat16> && std::is_same_v<T, float>;
-  constexpr int kSquare = kPairs ? 2 * kWidth : kWidth, kStep = kSquare < kChains ? kChains : kSquare;
-  Vec<T> acc[kChains][kRows] = {};
-  int64_t k = 0;
-  const auto advance = [&](int j, Vec<T> right) SB_LAMBDA {
-    SB_UNROLL
-    for (int i = 0; i < kRows; ++i) {
-      acc[j % kChains][i] = fma(splat(a[i * a_stride + k + j]), right, acc[j % kChains][i]);
-    }
-  };
-
-  for (; k + kStep <= depth; k += kStep) {
-    SB_UNROLL
-    for (int start = 0; start < kStep; start += kSquare) {
-      Vec<T> square[kWidth];
-      const S* column = b + k + start;
-      SB_UNROLL
-      for (int j = 0; j < kWidth; ++j) {
-        if constexpr (kPairs) {
-          __builtin_memcpy(&square[j], column + j * b_stride, sizeof square[j]);
-        } else {
-          square[j] = load_as<T>(column + j * b_stride);
-        }
-      }
-      transpose(square);
-      SB_UNROLL
-      for (int j = 0; j < kWidth; ++j) {
-        if constexpr (kPairs) {
-          advance(start + 2 * j, from_bits<F32>(to_bits(square[j]) << 16));
-          advance(start + 2 * j + 1, from_bits<F32>(to_bits(square[j]) & 0xffff0000U));
-        } else {
-          advance(start + j, square[j]);
-        }
-      }
-    }
-  }
-  for (; k < depth; k += kChains) {
-    SB_UNROLL
-    for (int j = 0; j < kChains; ++j) {
-      if (k + j < depth) advance(j, load_as<T>(b + k + j, b_stride, kWidth));
-    }
-  }
-
-  SB_UNROLL
-  for (int i = 0; i < kRows; ++i)
-    store(c + i * c_stride, acc[0][i] + acc[2][i] + (acc[1][i] + acc[3][i]) + T(0));
-}
-
-// b has contiguous columns, a whole number of vectors of them, and is stored as T or (for float) a half type.
-template <class T>
-void multiply_thin(const T* a, int64_t a_stride, int64_t rows, const Matrix& b, T* c, int64_t c_stride) {
-  with_float_storage(b.dtype, [&]<class S>(S*) {
-    if constexpr (std::is_same_v<S, T> || (kIsHalf<S> && std::is_same_v<T, float>)) {
-      const S* columns = static_cast<const S*>(b.data);
-      with_constant<kThinRows>(rows, [&](auto n) {
-        constexpr int kRows = decltype(n)::value;
-        for (int64_t j = 0; j < b.cols; j += kLanes<T>) {
-          multiply_thin_tile<T, S, kRows>(a, a_stride, columns + j * b.col_stride, b.col_stride, b.rows,
-                                          c + j, c_stride);
-        }
-      });
-    }
-  });
 }
 
 }  // namespace sb::SB_ISA

@@ -6,6 +6,7 @@
 #include "kernels/elementwise.h"
 #include "kernels/math/math.h"
 #include "kernels/matmul.h"
+#include "kernels/matmul_thin.h"
 #include "kernels/norm.h"
 #include "kernels/recurrent.h"
 #include "kernels/reduce.h"
