@@ -9,15 +9,22 @@ import argparse
 import importlib
 import pkgutil
 import sys
+import traceback
 from collections.abc import Sequence
 
 from samebits._errors import UnsupportedError
+from samebits._settings import __version__
 
 COULD_NOT_RUN = 2
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="samebits", description="The same row gives the same bits.")
+    parser = argparse.ArgumentParser(
+        prog="samebits",
+        description="The same row gives the same bits. Start with `samebits demo`.",
+        epilog="Exit status: 0 holds, 1 findings, 2 could not run.",
+    )
+    parser.add_argument("--version", action="version", version=f"samebits {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for module in pkgutil.iter_modules(__path__):
         if not module.name.startswith("_"):
@@ -25,6 +32,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args(argv)
     try:
         return arguments.run(arguments)
-    except (UnsupportedError, ImportError, OSError, ValueError) as error:
-        print(f"samebits {arguments.command}: {error}", file=sys.stderr)
-        return COULD_NOT_RUN
+    except (UnsupportedError, ImportError, MemoryError, OSError, ValueError) as error:
+        print(f"samebits {arguments.command}: {str(error) or type(error).__name__}", file=sys.stderr)
+    except Exception:  # left alone, Python would exit with 1, which means findings
+        traceback.print_exc()
+    return COULD_NOT_RUN
