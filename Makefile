@@ -1,0 +1,75 @@
+# Every target sets up what it needs in .venv. `make -j2 test` runs the suites side by side.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+export PATH := $(BIN):$(PATH)
+
+PYTEST := "$(BIN)/python" -m pytest
+CXX_FILES := $(shell find native tests/native -name '*.cpp' -o -name '*.h')
+BUILT := $(VENV)/.built
+FOR_TESTS := $(BUILT) $(VENV)/.test-packages
+FOR_LINT := $(VENV)/.lint-packages
+
+.PHONY: demo install test test-main test-tf test-native test-slow bench lint lint-python lint-native format clean
+
+demo: $(BUILT)
+	@"$(BIN)/samebits" demo
+
+install: $(FOR_TESTS) $(FOR_LINT)
+
+test: test-main test-native test-tf
+
+test-main: $(FOR_TESTS)
+	$(PYTEST) --ignore=tests/tf --ignore=tests/native
+
+test-native: $(FOR_TESTS)
+	$(PYTEST) tests/native
+
+# TensorFlow changes the floating-point settings of the process that imports it.
+test-tf: $(FOR_TESTS)
+	$(PYTEST) tests/tf
+
+test-slow: $(FOR_TESTS)
+	$(PYTEST) -m slow --ignore=tests/tf
+	$(PYTEST) -m slow tests/tf
+
+bench: $(FOR_TESTS)
+	"$(BIN)/python" -m benchmarks
+
+lint: lint-python lint-native
+
+lint-python: $(FOR_LINT)
+	ruff check .
+	ruff format --check .
+	mypy
+
+lint-native: $(FOR_LINT)
+	clang-format --dry-run --Werror $(CXX_FILES)
+	"$(BIN)/python" tools/tidy.py
+
+format: $(FOR_LINT)
+	ruff check --fix-only .
+	ruff format .
+	clang-format -i $(CXX_FILES)
+
+clean:
+	rm -rf .venv build
+
+$(VENV)/.created:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("samebits needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv "$(VENV)"
+	@touch $@
+
+$(VENV)/.%-packages: requirements/%.txt $(VENV)/.created
+	"$(BIN)/python" -m pip install --quiet --no-compile -r $<
+	@touch $@
+
+# One pip at a time, even under -j.
+$(VENV)/.test-packages: | $(BUILT)
+$(VENV)/.lint-packages: | $(VENV)/.test-packages
+
+# Python sources are used in place. Listing folders too catches a deleted file.
+$(BUILT): $(VENV)/.demo-packages pyproject.toml CMakeLists.txt $(shell find native)
+	@echo "Compiling the kernels; the first time takes a minute or two."
+	"$(BIN)/python" -m pip install --quiet --no-build-isolation --no-deps --editable .
+	@touch $@
