@@ -46,13 +46,16 @@ def register_tensors(
     to_capsule: Callable[[Any], object],
     allocators: Mapping[DType, Callable[[tuple[int, ...], tuple[int, ...]], Any]],
 ) -> None:
-    """Accept `type`, through DLPack's C exchange table or else capsules. Allocators take shape and strides."""
+    """Accept `type`, by DLPack's C exchange table or else by capsules. Allocators take shape and strides."""
+
+def are_plain(values: object, types: tuple[type, ...], is_lazy: Callable[[Any], bool], /) -> bool:
+    """Whether each tensor in these nested tuples and lists is readable, of one of `types`, and not lazy."""
 
 def dtype_of(x: _Array, /) -> DType: ...
 def empty(like: _Array, shape: Sequence[int], dtype: DType, /) -> _Array: ...
 
 class _Unary(Protocol):
-    """The result has `dtype`, or else that of `out` or of x. Inputs of any dtype convert to its compute type."""
+    """The result has `dtype`, or else that of `out` or of x. Any input converts to its compute type."""
 
     def __call__(self, x: _Array, out: _Array = None, dtype: DType | None = None) -> _Array: ...
 
@@ -121,7 +124,7 @@ def sum(
     divisor: float = 1.0,
     centre: _Array = None,
 ) -> _Array:
-    """The float64 sum of x, or of (x - centre)^2 with a float64 centre, over `divisor`, rounded to `dtype`."""
+    """The float64 sum of x, or of (x - float64 centre)^2, over `divisor`, rounded to `dtype`."""
 
 def cumsum(x: _Array, axis: int, dtype: DType | None = None) -> _Array: ...
 def cumprod(x: _Array, axis: int, dtype: DType | None = None) -> _Array: ...

@@ -2,24 +2,39 @@
 
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import torch
 import torch.utils._device
 from torch._ops import OpOverload
+from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+
+from samebits import _core
 
 __all__ = ["Op", "TorchDispatchMode", "tree_leaves"]
 
 Op: TypeAlias = OpOverload
 
-PLAIN_TYPES = frozenset({torch.Tensor, torch.nn.Parameter})
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+SCRIPT_CALLABLES = (torch._C.ScriptFunction, torch._C.ScriptMethod)
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 push_dispatch_mode = torch._C._push_on_torch_dispatch_stack
+push_function_mode = torch._C._push_on_torch_function_stack
+pop_function_mode = torch._C._pop_torch_function_stack
+no_dispatch_modes = torch._C._DisableTorchDispatch
+no_function_modes = torch._C.DisableTorchFunction
+running_node = torch._C._current_autograd_node
+_len_dispatch_stack = torch._C._len_torch_dispatch_stack
+_len_function_stack = torch._C._len_torch_function_stack
+_is_forward_grad_enabled = torch._C._is_fwd_grad_enabled
+_is_any_autocast_enabled = torch._C._is_any_autocast_enabled
+_is_tracing = torch._C._is_tracing
+_is_neg = torch.Tensor.is_neg
 library_path: str = torch._C.__file__
 einsum_left_to_right: Callable[..., torch.Tensor] = torch._VF.einsum  # type: ignore[attr-defined]
 
@@ -39,22 +54,45 @@ def function_modes() -> list[Any]:
 @contextmanager
 def no_modes() -> Iterator[None]:
     """Turns every mode and subclass hook off, for direct calls to the core from above autograd."""
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+    with no_function_modes(), no_dispatch_modes():
         yield
 
 
-def are_plain(tensors: Iterable[torch.Tensor]) -> bool:
-    """Whether the tensors' memory holds their values, and no transform (vmap, tracing, ...) watches them."""
-    if (
-        torch._C._functorch.maybe_current_level() is not None
-        or torch.autograd.forward_ad._current_level >= 0
-        or torch._C._is_tracing()
-    ):
-        return False
-    return all(
-        type(x) in PLAIN_TYPES and x.is_cpu and x.layout is torch.strided and not (x.is_nested or x.is_neg())
-        for x in tensors
+def are_plain(values: tuple[Any, ...] | list[Any]) -> bool:
+    """Whether the tensors among these hold their values in memory, and nothing wants to watch or recast them."""
+    return (
+        forward_ad._current_level < 0
+        and not (_is_tracing() or _is_any_autocast_enabled())
+        and _core.are_plain(values, PLAIN_TYPES, _is_neg)
     )
+
+
+def may_bypass_dispatcher() -> bool:
+    """Whether no graph is being recorded, and no other mode is waiting to see the ops. Asked of every call."""
+    return (
+        not torch.is_grad_enabled()
+        and _len_dispatch_stack() == 1
+        and _len_function_stack() == 0
+        and not in_custom_function()
+    )
+
+
+def in_custom_function() -> bool:
+    """Inside the forward of an autograd.Function, grad mode is off although the result will join a graph."""
+    return not (_is_forward_grad_enabled() or torch.is_inference_mode_enabled())
+
+
+def sequence_number(node: Any = None) -> int:
+    """Autograd numbers its nodes as a thread makes them. Without a node, gives the next number."""
+    return torch._C._autograd._get_sequence_nr() if node is None else node._sequence_nr()
+
+
+def base_of(x: torch.Tensor) -> torch.Tensor | None:
+    return x._base
+
+
+def can_fuse_scripts() -> bool:
+    return torch._C._jit_can_fuse_on_cpu() and torch._C._jit_texpr_fuser_enabled()
 
 
 def default_device_is_meta() -> bool:

@@ -1,9 +1,11 @@
-"""The two torch modes: a dispatch mode that sees every op, and a function mode for a few whole functions."""
+"""The two torch modes: a dispatch mode that sees every op, and a function mode for whole calls."""
 
 import threading
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -11,12 +13,20 @@ from torch.overrides import TorchFunctionMode
 
 import samebits.torch.ops  # noqa: F401 (fills the table)
 from samebits._errors import UnsupportedError
-from samebits.torch import _internals, _routes
+from samebits.torch import _internals, _routes, _torchscript
+from samebits.torch._backward import GraphWatch
 from samebits.torch._callsite import describe_callsite
 from samebits.torch._internals import Op, TorchDispatchMode
+from samebits.torch._shortcuts import SHORTCUTS
 from samebits.torch._table import FUNCTIONS, Unsupported
 
 _NO_KEYWORDS: dict[str, Any] = {}
+
+_BACKWARD_PASSES = frozenset(
+    (Tensor.backward, torch.autograd.backward, torch.autograd.grad)
+    if hasattr(torch.overrides, "redispatch_function")
+    else ()
+)
 
 # Keyed by id, since an op hashes in Python. Holding the op keeps its id taken.
 _routes_by_id: dict[int, tuple[_routes.Route, Op]] = {}
@@ -41,41 +51,77 @@ class DispatchMode(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         return False  # torch's wrapper costs microseconds an op; hide_from_compiler below does its job
 
+    def __init__(self, closed_blocks: Sequence[OpenBlock] = ()) -> None:
+        """`closed_blocks` are those that built the graph whose backward pass this mode is for."""
+        super().__init__()
+        self._closed_blocks = closed_blocks
+        self._watch: GraphWatch | None = None
+
+    def __enter__(self) -> Self:
+        _torchscript.guard_against_fusion(lambda: bool(state.blocks))
+        self._watch = GraphWatch()
+        self._blocks_inside: list[OpenBlock] = []
+        return super().__enter__()
+
+    def __exit__(self, *exception: Any) -> None:
+        super().__exit__(*exception)
+        watch, self._watch = self._watch, None
+        if watch is not None:
+            watch.close(partial(_enter_for_node, self._blocks_inside))
+
     def __torch_dispatch__(
         self, func: Op, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or _NO_KEYWORDS
-        if types and not _internals.PLAIN_TYPES.issuperset(types):
+        if types and any(kind not in _internals.PLAIN_TYPES for kind in types):
             return NotImplemented  # the subclass unwraps itself, and its inner ops come back here
         known = _routes_by_id.get(id(func))
         if known is None:
             known = _routes_by_id[id(func)] = _routes.route_for(func), func
         try:
-            if kwargs or not _all_on_cpu(args):
-                device = _foreign_device(args, kwargs)
-                if device is not None:
-                    return _run_off_cpu(func, device, args, kwargs)
-            return known[0](self, args, kwargs)
+            device = _foreign_device(args, kwargs) if kwargs or not _all_on_cpu(args) else None
+            if device is not None:
+                return _run_off_cpu(func, device, args, kwargs)
+            result = known[0](self, args, kwargs)
         except Unsupported as refusal:
-            reason = str(refusal)
+            result = _run_if_allowed(func, str(refusal), [*self._closed_blocks, *state.blocks], args, kwargs)
         except (ValueError, TypeError) as error:
             if type(error) not in (ValueError, TypeError):
                 raise
             # torch reports bad shapes and dtypes as RuntimeError, and users' code may count on that.
             raise RuntimeError(f"{func.overloadpacket}: {error}") from error
-        return _run_if_allowed(func, reason, args, kwargs)
+        if self._watch is not None and (torch.is_grad_enabled() or _internals.in_custom_function()):
+            self._watch.note(result)
+            if state.blocks and state.blocks[-1].allowed:
+                self._remember_allowances()
+        return result
+
+    def _remember_allowances(self) -> None:
+        known = {id(block.stock_ops) for block in self._blocks_inside}
+        self._blocks_inside += [block for block in state.blocks if id(block.stock_ops) not in known]
 
 
-def _run_if_allowed(op: Op, reason: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _enter_for_node(blocks: Sequence[OpenBlock]) -> bool:
+    """Turns the modes on unless they are, and tells which. Autograd restores the thread after each node."""
+    if any(isinstance(mode, DispatchMode) for mode in _internals.dispatch_modes()):
+        return False
+    _internals.push_dispatch_mode(DispatchMode(blocks))
+    _internals.push_function_mode(FunctionMode())
+    return True
+
+
+def _run_if_allowed(
+    op: Op, reason: str, blocks: list[OpenBlock], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
     # Users know an op by its public name: linalg_svd runs as _linalg_svd, and erfinv has erfinv_.
     exact_name = _internals.op_name(op)[0]
     name = exact_name.strip("_") if hasattr(torch.ops.aten, exact_name.strip("_")) else exact_name
-    if not any(name in block.allowed or exact_name in block.allowed for block in state.blocks):
+    if not any(name in block.allowed or exact_name in block.allowed for block in blocks):
         raise UnsupportedError(
             f"{'aten.' if op.namespace == 'aten' else ''}{name} {reason}{describe_callsite()}.\n"
             f'Move it out of the block, or accept stock bits with invariant(allow=["{name}"]).'
-        )
-    for counts in {id(block.stock_ops): block.stock_ops for block in state.blocks}.values():
+        ) from None
+    for counts in {id(block.stock_ops): block.stock_ops for block in blocks}.values():
         counts[name] += 1
     return op(*args, **kwargs)
 
@@ -113,18 +159,37 @@ def _run_off_cpu(op: Op, device: torch.device, args: tuple[Any, ...], kwargs: di
 
 
 class FunctionMode(TorchFunctionMode):
-    """Being active also keeps nn.TransformerEncoder off its fast path, which depends on the batch's padding."""
+    """Being active also keeps nn.TransformerEncoder off its fast path, which depends on others' padding."""
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or _NO_KEYWORDS
+        shortcut = SHORTCUTS.get(func)
+        if shortcut is not None:
+            if _internals.may_bypass_dispatcher() and _internals.are_plain(
+                (args, [*kwargs.values()]) if kwargs else args
+            ):
+                try:
+                    with _internals.no_dispatch_modes():
+                        result = shortcut(*args, **kwargs)
+                    if result is not NotImplemented:
+                        return result
+                except (ValueError, TypeError, IndexError, Unsupported):
+                    pass  # the ordinary route gives the error in torch's own terms, or covers the case
+        elif func in _BACKWARD_PASSES:
+            return self._run_still_active(func, types, args, kwargs)
         handler = FUNCTIONS.get(func)
-        if handler is not None:
-            result = handler(*args, **kwargs)
-            if result is not NotImplemented:
-                return result
-        return func(*args, **kwargs)
+        result = NotImplemented if handler is None else handler(*args, **kwargs)
+        return func(*args, **kwargs) if result is NotImplemented else result
+
+    def _run_still_active(self, func: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A checkpoint's recomputation has to take the routes that its first run took."""
+        _internals.push_function_mode(self)
+        try:
+            return torch.overrides.redispatch_function(func, types, args, kwargs)
+        finally:
+            _internals.pop_function_mode()
 
 
 _internals.hide_from_compiler(DispatchMode.__torch_dispatch__)

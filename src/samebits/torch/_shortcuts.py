@@ -1,0 +1,131 @@
+"""Common calls that skip the dispatcher when no gradient is needed. This changes time, never bits.
+
+Reaching a handler through the dispatch mode costs several microseconds for each op, and one call such as `linear`
+is four or five ops. A shortcut takes the public function's arguments and runs with the modes off. It returns
+NotImplemented, or raises, to leave the call to the ordinary route.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+import samebits.torch.ops  # noqa: F401 (fills the table)
+from samebits import _core
+from samebits.torch._bridge import FLOATS
+from samebits.torch._table import ENTRIES, Handler
+
+# Whole calls that only move data.
+_MOVEMENT = """
+    __getitem__ cat chunk clone contiguous expand flatten float masked_fill neg permute reshape split squeeze stack
+    t to transpose type_as unbind unflatten unsqueeze view
+"""
+_UNARY = "cos exp relu rsqrt sigmoid sin sqrt tanh"
+_BINARY = "add div mul pow sub"
+
+
+def _handler(name: str) -> Handler:
+    handler = ENTRIES[name].handler
+    assert handler is not None
+    return handler
+
+
+def _spellings(name: str) -> list[Any]:
+    return [function for owner in (torch, Tensor) if callable(function := getattr(owner, name, None))]
+
+
+def _unary(kernel: Handler) -> Handler:
+    def run(x: Tensor, /, inplace: bool = False) -> Tensor:
+        return NotImplemented if inplace or x.dtype not in FLOATS else kernel(x)
+
+    return run
+
+
+def _binary(handler: Handler) -> Handler:
+    def run(a: Tensor, b: Any, /) -> Tensor:
+        if isinstance(a, Tensor) and a.dtype in FLOATS:
+            if type(b) is float or type(b) is int or (isinstance(b, Tensor) and b.dtype in FLOATS):
+                return handler(a, b)
+        return NotImplemented
+
+    return run
+
+
+def _gelu(x: Tensor, /, approximate: str = "none", handler: Handler = _handler("gelu")) -> Tensor:
+    return handler(x, approximate)
+
+
+def _linear(x: Tensor, weight: Tensor, /, bias: Tensor | None = None) -> Tensor:
+    return _core.linear(x, weight, bias) if bias is None or bias.dtype is x.dtype else NotImplemented
+
+
+def _addmm(bias: Tensor, a: Tensor, b: Tensor, /) -> Tensor:
+    return _core.matmul(a, b, bias) if a.ndim == b.ndim == 2 and bias.dtype is a.dtype else NotImplemented
+
+
+def _mean(x: Tensor, /, dim: int, keepdim: bool = False) -> Tensor:
+    return _core.sum(x, (dim,), keepdim, None, x.shape[dim])
+
+
+def _softmax(x: Tensor, /, dim: int, _stacklevel: int = 3, dtype: torch.dtype | None = None) -> Tensor:
+    return _core.softmax(x, dim) if dtype is None or dtype is x.dtype else NotImplemented
+
+
+def _layer_norm(
+    x: Tensor,
+    shape: Sequence[int],
+    /,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    if len(shape) != 1 or shape[0] != x.shape[-1]:
+        return NotImplemented
+    same = (weight is None or weight.dtype is x.dtype) and (bias is None or bias.dtype is x.dtype)
+    return _core.layer_norm(x, weight, bias, eps) if same else NotImplemented
+
+
+def _dropout(x: Tensor, /, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    return x if not training and 0 <= p <= 1 else NotImplemented
+
+
+def _attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    /,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """Only where torch would pick its fused route, whose result is laid out as ours is."""
+    if dropout_p or k.shape != v.shape or not (enable_gqa or q.shape[1] == k.shape[1]):
+        return NotImplemented
+    if attn_mask is not None:
+        if is_causal or attn_mask.ndim not in (2, 4) or attn_mask.dtype not in (torch.bool, q.dtype):
+            return NotImplemented
+    if not torch.backends.cuda.flash_sdp_enabled() or not q.stride(-1) == k.stride(-1) == v.stride(-1) == 1:
+        return NotImplemented
+    return _core.attention(q, k, v, attn_mask, is_causal, scale)
+
+
+SHORTCUTS: dict[Any, Handler] = {
+    **{function: function for name in _MOVEMENT.split() for function in _spellings(name)},
+    **{function: _unary(getattr(_core, name)) for name in _UNARY.split() for function in _spellings(name)},
+    **{function: _binary(_handler(name)) for name in _BINARY.split() for function in _spellings(name)},
+    **dict.fromkeys(_spellings("mean"), _mean),
+    **dict.fromkeys(_spellings("addmm"), _addmm),
+    **dict.fromkeys([*_spellings("softmax"), F.softmax], _softmax),
+    F.relu: _unary(_core.relu),
+    F.silu: _unary(_core.silu),
+    F.gelu: _gelu,
+    F.linear: _linear,
+    F.layer_norm: _layer_norm,
+    F.dropout: _dropout,
+    F.scaled_dot_product_attention: _attention,
+}
