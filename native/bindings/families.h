@@ -6,6 +6,7 @@
 namespace sb {
 
 void bind_elementwise(nanobind::module_& m);
+void bind_formula(nanobind::module_& m);
 void bind_matmul(nanobind::module_& m);
 void bind_reduce(nanobind::module_& m);
 void bind_rowwise(nanobind::module_& m);

@@ -13,6 +13,7 @@ NB_MODULE(_core, m) {
   using namespace sb;
   bind_arrays(m);
   bind_elementwise(m);
+  bind_formula(m);
   bind_matmul(m);
   bind_reduce(m);
   bind_rowwise(m);

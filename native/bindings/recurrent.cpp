@@ -12,18 +12,18 @@ namespace {
 
 using namespace nb::literals;
 
-std::vector<Step> dense_steps(const View& x, const View& y, int64_t rows) {
+std::vector<TimeStep> dense_steps(const View& x, const View& y, int64_t rows) {
   check_ndim("the input", x, 3);
   check_shape("the input", &x, {x.shape[0], rows, x.shape[2]});
-  std::vector<Step> steps(x.shape[0]);
+  std::vector<TimeStep> steps(x.shape[0]);
   for (int64_t t = 0; t < x.shape[0]; ++t) steps[t] = {rows, t * x.strides[0], t * y.strides[0]};
   return steps;
 }
 
-std::vector<Step> packed_steps(const View& x, const View& y, int64_t rows,
+std::vector<TimeStep> packed_steps(const View& x, const View& y, int64_t rows,
                                const std::vector<int64_t>& sizes) {
   check_ndim("packed input", x, 2);
-  std::vector<Step> steps;
+  std::vector<TimeStep> steps;
   int64_t start = 0;
   for (const int64_t size : sizes) {
     if (size < 0 || size > rows)

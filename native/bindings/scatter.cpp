@@ -42,10 +42,7 @@ void bind_one(nb::module_& m, const char* name, Binary op) {
 
 }  // namespace
 
-void bind_formula(nb::module_& m);
-
 void bind_scatter(nb::module_& m) {
-  bind_formula(m);
   bind_one(m, "scatter_add", Binary::add);
   bind_one(m, "scatter_multiply", Binary::multiply);
   bind_one(m, "scatter_maximum", Binary::maximum);

@@ -83,7 +83,7 @@ void run_rows(const Kernels<T>& k, const Recurrent& r, const Projection<T>& of_x
   read_rows(k, r.h_in, first, count, h.data());
   if (lstm) read_rows(k, r.c_in, first, count, c.data());
   for (size_t t = 0; t < r.steps.size(); ++t) {
-    const Step& step = r.steps[r.reverse ? r.steps.size() - 1 - t : t];
+    const TimeStep& step = r.steps[r.reverse ? r.steps.size() - 1 - t : t];
     const int64_t rows = std::min(count, step.rows - first);
     if (rows <= 0) continue;
     read_rows(k, at_offset(r.x, step.x_offset), first, rows, x.data());

@@ -9,14 +9,14 @@
 namespace sb {
 
 // The rows of one time step. Later steps never have more rows than earlier ones.
-struct Step {
+struct TimeStep {
   int64_t rows, x_offset, y_offset;
 };
 
 struct Recurrent {
   Cell cell;
   bool reverse;
-  std::vector<Step> steps;
+  std::vector<TimeStep> steps;
   Matrix x, y;         // strides and widths; each step gives the offset and the rows
   Matrix w_x, w_h;     // [gates * hidden, inputs] and [gates * hidden, hidden], at most kBlockTerms wide
   const View* bias_x;  // either may be null

@@ -110,6 +110,27 @@ pow: _Binary
 atan2: _Binary
 hypot: _Binary
 
+class Formula:
+    """Elementwise steps in one pass; see samebits.ops.formula. Calls are as for _Binary."""
+
+    def __init__(
+        self, inputs: int, steps: Sequence[float | tuple[str, list[int]]], round_each_step: bool
+    ) -> None: ...
+    def __call__(self, *inputs: _Array, out: _Array = None, dtype: DType | None = None) -> _Array: ...
+
+class _Scatter(Protocol):
+    """Combines source[..., i, ...] into out[..., index[..., i, ...], ...], in float64 and in order of i.
+
+    `index` is int64 and broadcasts to `source`, which has the shape of `out` except along the axis.
+    """
+
+    def __call__(self, out: _Array, axis: int, index: _Array, source: _Array) -> _Array: ...
+
+scatter_add: _Scatter
+scatter_multiply: _Scatter
+scatter_maximum: _Scatter
+scatter_minimum: _Scatter
+
 def matmul(a: _Array, b: _Array, bias: _Array = None, wide: bool = False) -> _Array:
     """With NumPy's shape rules. `bias` has one value a column. `wide` runs the chains in float64."""
 
@@ -187,3 +208,6 @@ def convolution(
     groups: int,
 ) -> None:
     """Fills `out`. Each spatial axis has (taps, stride, dilation, leading padding, spread)."""
+
+def draw(out: _Array, normal: bool, key: int, low: int, high: int, coordinates: Sequence[_Array], /) -> None:
+    """Fills a dense `out` with Philox words, or uniform or normal floats. See docs/random.md."""

@@ -5,6 +5,7 @@ import os
 from typing import Any
 
 from samebits import _core
+from samebits._startup import brief_errors_for_the_command
 
 __version__ = "0.1.0"
 CONTRACT_VERSION = 1
@@ -57,4 +58,5 @@ def _read_environment() -> None:
         _core.set_thread_count(min(_default_thread_count(), _core.MAX_THREADS), False)
 
 
-_read_environment()
+with brief_errors_for_the_command():
+    _read_environment()

@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -41,6 +41,7 @@ class OpenBlock(NamedTuple):
 class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.blocks: list[OpenBlock] = []
+        self.noise: Callable[..., Any] | None = None  # set by `seeded`, which takes over the random ops
 
 
 state = _ThreadState()
@@ -77,7 +78,7 @@ class DispatchMode(TorchDispatchMode):
             return NotImplemented  # the subclass unwraps itself, and its inner ops come back here
         known = _routes_by_id.get(id(func))
         if known is None:
-            known = _routes_by_id[id(func)] = _routes.route_for(func), func
+            known = _routes_by_id[id(func)] = _route(func), func
         try:
             device = _foreign_device(args, kwargs) if kwargs or not _all_on_cpu(args) else None
             if device is not None:
@@ -99,6 +100,19 @@ class DispatchMode(TorchDispatchMode):
     def _remember_allowances(self) -> None:
         known = {id(block.stock_ops) for block in self._blocks_inside}
         self._blocks_inside += [block for block in state.blocks if id(block.stock_ops) not in known]
+
+
+def _route(op: Op) -> _routes.Route:
+    route = _routes.route_for(op)
+    if torch.Tag.nondeterministic_seeded not in op.tags:
+        return route
+
+    def seeded_first(mode: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if state.noise is None:
+            return route(mode, args, kwargs)
+        return state.noise(op, args, kwargs, lambda: route(mode, args, kwargs))
+
+    return seeded_first
 
 
 def _enter_for_node(blocks: Sequence[OpenBlock]) -> bool:

@@ -92,7 +92,7 @@ def _from_entry(op: Op, entry: Entry) -> Route:
 
     def route(mode: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         floating = False
-        for tensor in tensors_in(args, kwargs):
+        for tensor in () if entry.unchecked else tensors_in(args, kwargs):
             if tensor.dtype in FLOATS:
                 floating = True
             elif tensor.dtype not in INTEGERS:
