@@ -1,0 +1,109 @@
+"""Splits a call's arguments into tensors, and a key for everything that a trace depends on."""
+
+import weakref
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from samebits.tensorflow import _internals
+
+
+class _Identity:
+    """Stands for an object in a key, without keeping it alive."""
+
+    def __init__(self, target: object) -> None:
+        self._id = id(target)
+        try:
+            self.target: Any = weakref.ref(target)
+        except TypeError:
+            self.target = lambda: target
+
+    def __hash__(self) -> int:
+        return self._id
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and self._id == other._id and self.target() is other.target()
+
+
+def is_dead(key: Hashable) -> bool:
+    """Whether the key names an object that no longer exists."""
+    if isinstance(key, tuple):
+        return any(map(is_dead, key))
+    return isinstance(key, _Identity) and key.target() is None
+
+
+def _is_variable(leaf: Any) -> bool:
+    return isinstance(leaf, tf.Variable) or hasattr(leaf, "assign_add")  # Keras has a class of its own
+
+
+def _is_array(leaf: Any) -> bool:
+    return isinstance(leaf, tf.Tensor) or (hasattr(type(leaf), "__array__") and not _is_variable(leaf))
+
+
+def _is_composite(leaf: Any) -> bool:
+    return isinstance(leaf, _internals.CompositeTensor) and not _is_variable(leaf)
+
+
+def _as_tensor(leaf: Any) -> tf.Tensor:
+    if isinstance(leaf, tf.Tensor):
+        return leaf
+    if isinstance(leaf, np.ma.MaskedArray):
+        raise TypeError("samebits would ignore the mask of a masked array; pass x.filled(value)")
+    return tf.convert_to_tensor(np.asarray(leaf))
+
+
+def _key_of(leaf: Any) -> Hashable:
+    if isinstance(leaf, float):
+        return float, leaf.hex()
+    if not _is_variable(leaf) and type(leaf).__hash__ not in (None, object.__hash__):
+        return type(leaf), leaf
+    return _Identity(leaf) if leaf is not None else None
+
+
+class Arguments:
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._nested = (args, kwargs)
+        self.tensors: list[tf.Tensor] = []
+        # The structure, and the values that are not tensors.
+        self.fixed: Hashable = None
+        if not kwargs and all(type(arg) is _internals.EagerTensor or type(arg) is np.ndarray for arg in args):
+            self.tensors += map(_as_tensor, args)
+            return
+        keys: list[Hashable] = [repr(tf.nest.map_structure(lambda _: None, self._nested))]
+        for leaf in tf.nest.flatten(self._nested):
+            if _is_composite(leaf):
+                self.tensors += tf.nest.flatten(leaf, expand_composites=True)
+                keys.append(tf.type_spec_from_value(leaf))
+            elif _is_array(leaf):
+                self.tensors.append(_as_tensor(leaf))
+                keys.append(tf.Tensor)
+            else:
+                keys.append(_key_of(leaf))
+        self.fixed = None if not kwargs and all(map(_is_array, args)) else tuple(keys)
+
+    def key(self, any_batch: bool) -> Hashable:
+        """With `any_batch`, the size of each tensor's first axis is left out."""
+        return self.fixed, any_batch, *((x.dtype, _shape(x, any_batch)) for x in self.tensors)
+
+    def specs(self, any_batch: bool) -> list[tf.TensorSpec]:
+        return [tf.TensorSpec(_shape(x, any_batch), x.dtype) for x in self.tensors]
+
+    def rebuild(self, tensors: Sequence[tf.Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The arguments, with other tensors in place of theirs."""
+        remaining = iter(tensors)
+        return tf.nest.map_structure(lambda leaf: _replace(leaf, remaining), self._nested)
+
+
+def _replace(leaf: Any, tensors: Iterator[tf.Tensor]) -> Any:
+    if _is_composite(leaf):
+        return tf.nest.map_structure(lambda _: next(tensors), leaf, expand_composites=True)
+    return next(tensors) if _is_array(leaf) else leaf
+
+
+def _shape(x: tf.Tensor, any_batch: bool) -> tuple[int | None, ...] | None:
+    if x.shape.rank is None:
+        return None
+    shape = tuple(x.shape)
+    return (None, *shape[1:]) if any_batch and shape else shape

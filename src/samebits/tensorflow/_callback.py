@@ -1,0 +1,46 @@
+"""Our own NumPy code as a TensorFlow op. Inside `function`, it is the only Python callback that may run."""
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import tensorflow as tf
+
+from samebits import _core
+from samebits._errors import UnsupportedError
+from samebits.ops.arrays import Array
+from samebits.tensorflow import _internals
+from samebits.tensorflow._tensors import to_array, to_tensor
+
+Body: TypeAlias = Callable[..., Sequence[Array]]
+
+# By the token of the op that calls it. TensorFlow keeps each body alive for as long as its graph.
+BODIES: weakref.WeakValueDictionary[bytes, Body] = weakref.WeakValueDictionary()
+
+
+def callback(body: Body, inputs: Sequence[tf.Tensor], dtypes: Sequence[tf.DType]) -> list[tf.Tensor]:
+    """`body(*arrays)`, eagerly or in a graph, where the results' shapes are left for the caller to set.
+
+    The body runs with standard rounding. It must be invariant, and must not write to its arguments.
+    """
+
+    def run(*tensors: tf.Tensor) -> list[tf.Tensor]:
+        with _core.FloatEnvironment():
+            results = body(*map(to_array, tensors))
+        return [to_tensor(result, dtype, give=True) for result, dtype in zip(results, dtypes, strict=True)]
+
+    if tf.executing_eagerly():
+        return run(*inputs)
+    if _internals.is_saving():
+        raise _internals.keep_type_through_autograph(
+            UnsupportedError(
+                "a SavedModel cannot hold samebits' kernels. Save the stock model, and pass it to "
+                "samebits.tensorflow.function after loading it."
+            )
+        )
+    # One more result, so that there is an op to find even if the body returns nothing.
+    *results, done = tf.py_function(
+        lambda *tensors: [*run(*tensors), True], list(inputs), [*dtypes, tf.bool], name="samebits"
+    )
+    BODIES[done.op.get_attr("token")] = body
+    return results
