@@ -8,6 +8,7 @@
 #include "kernels/matmul.h"
 #include "kernels/matmul_thin.h"
 #include "kernels/norm.h"
+#include "kernels/random.h"
 #include "kernels/recurrent.h"
 #include "kernels/reduce.h"
 #include "kernels/softmax.h"
@@ -54,12 +55,14 @@ constexpr Kernels<T> kernels_for() {
       .rms_norm = rms_norm<T>,
       .lstm_cell = lstm_cell<T>,
       .gru_cell = gru_cell<T>,
+      .to_uniform = to_uniform<T>,
+      .to_normal = to_normal<T>,
   };
 }
 
 }  // namespace
 
 // Constant, so that loading the library runs no code of an instruction set that the CPU may lack.
-extern constexpr KernelTable kTable{kernels_for<float>(), kernels_for<double>()};
+extern constexpr KernelTable kTable{kernels_for<float>(), kernels_for<double>(), philox};
 
 }  // namespace sb::SB_ISA

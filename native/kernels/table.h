@@ -9,6 +9,9 @@
 
 namespace sb {
 
+// The random kernels may read and write up to the next multiple of this many Philox blocks.
+constexpr int64_t kPhiloxGroup = 32;
+
 template <class T>
 struct Kernels {
   int lanes;
@@ -41,11 +44,16 @@ struct Kernels {
   RowStatistics<T> (*rms_norm)(const T* x, T* y, int64_t n, const T* weight, const T* bias, double eps);
   void (*lstm_cell)(const T* from_x, const T* from_h, T* h, T* c, int64_t n, DType dtype);
   void (*gru_cell)(const T* from_x, const T* from_h, T* h, int64_t n, DType dtype);
+
+  // random.h
+  void (*to_uniform)(const void* words, T* y, int64_t n);
+  void (*to_normal)(const void* words, T* y, int64_t n);
 };
 
 struct KernelTable {
   Kernels<float> f32;
   Kernels<double> f64;
+  void (*philox)(uint64_t key, const uint64_t* low, const uint64_t* high, uint64_t* out, int64_t n);
 };
 
 }  // namespace sb

@@ -1,0 +1,182 @@
+"""Each distribution, from the words of one stream."""
+
+import hashlib
+import math
+import struct
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from samebits import _core
+
+FORMAT_VERSION = 1
+
+# Further out, float64 has too few values between the normal's distribution function and 1.
+_FURTHEST_TAIL = 6.0
+
+
+class Draw(NamedTuple):
+    """Everything that a value depends on, but for its distribution."""
+
+    seed: int
+    name: str
+    step: int
+    call: int
+    shape: tuple[int, ...]
+    # What the indices of each leading axis stand for, if not themselves: [size] or [rows, size]. Ids come first.
+    coordinates: tuple[NDArray[np.uint64] | None, ...] = ()
+
+    def _fill(self, distribution: str, dtype: DTypeLike, normal: bool = False) -> NDArray[Any]:
+        out = np.empty(self.shape or 1, dtype)
+        fields = (
+            FORMAT_VERSION,
+            self.seed,
+            self.name,
+            self.step,
+            self.call,
+            f"{distribution}{8 * out.itemsize}",
+        )
+        texts = (str(field).encode(errors="surrogatepass") for field in fields)
+        message = b"".join(len(text).to_bytes(8, "little") + text for text in texts)
+        key, low, high = struct.unpack_from("<3Q", hashlib.sha512(message).digest())
+        _core.draw(
+            out, normal, key, low, high, self.coordinates + (None,) * (out.ndim - len(self.coordinates))
+        )
+        return out.reshape(self.shape)
+
+    def _parameter(self, what: str, value: ArrayLike) -> NDArray[np.float64]:
+        array = np.asarray(value)
+        if array.dtype.kind not in "biuf":
+            raise TypeError(f"{what} must be a real number or an array of them, not {value!r}")
+        if array.ndim > len(self.shape) or any(
+            size not in (1, full) for size, full in zip(array.shape[::-1], self.shape[::-1], strict=False)
+        ):
+            raise ValueError(f"{what} has shape {array.shape}, which cannot be broadcast to {self.shape}")
+        if not np.isfinite(array).all():
+            raise ValueError(f"{what} must be finite, not {value!r}")
+        return array.astype(np.float64, copy=False)
+
+    def _rescaled(self, z: NDArray[Any], mean: ArrayLike, std: ArrayLike) -> NDArray[Any]:
+        if _are_standard(mean, std):
+            return z
+        centre, spread = self._parameter("mean", mean), self._parameter("std", std)
+        if (spread < 0).any():
+            raise ValueError(f"std must be at least 0, not {std!r}")
+        return _core.add(_core.multiply(z, spread, z), centre, z)
+
+    def bits(self, dtype: DTypeLike) -> NDArray[Any]:
+        return self._fill("bits", dtype)
+
+    def uniform(self, dtype: DTypeLike, low: ArrayLike = 0.0, high: ArrayLike = 1.0) -> NDArray[Any]:
+        u = self._fill("uniform", dtype)
+        if _are_standard(low, high):
+            return u
+        with _core.FloatEnvironment(), np.errstate(over="ignore", invalid="ignore"):
+            start, stop = (
+                self._parameter("low", low).astype(dtype),
+                self._parameter("high", high).astype(dtype),
+            )
+            width = np.asarray(stop - start)
+            if not ((width >= 0) & np.isfinite(width)).all():
+                raise ValueError(
+                    f"high - low must be finite and at least 0 in {u.dtype}, not {high!r} - {low!r}"
+                )
+            below_stop = np.asarray(np.nextafter(stop, start))
+        return _core.minimum(_core.add(_core.multiply(u, width, u), start, u), below_stop, u)
+
+    def normal(self, dtype: DTypeLike, mean: ArrayLike = 0.0, std: ArrayLike = 1.0) -> NDArray[Any]:
+        return self._rescaled(self._fill("normal", dtype, normal=True), mean, std)
+
+    def truncated_normal(
+        self, dtype: DTypeLike, mean: ArrayLike, std: ArrayLike, low: float, high: float
+    ) -> NDArray[Any]:
+        if not low < high:
+            raise ValueError(f"low must be below high, but low={low!r} and high={high!r}")
+        if low > _FURTHEST_TAIL or high < -_FURTHEST_TAIL:
+            raise ValueError(f"[{low}, {high}] must come within {_FURTHEST_TAIL:g} standard deviations of 0")
+        z = self._fill("truncated_normal", np.float64)
+        with _core.FloatEnvironment():
+            start, stop = _core.erf(np.array([low, high], np.float64) / math.sqrt(2))
+            z *= stop - start
+            z += start
+            _core.erfinv(np.clip(z, -1 + 2.0**-53, 1 - 2.0**-53, out=z), z)
+            z *= math.sqrt(2)
+            z = _core.minimum(_core.maximum(z, float(low), z), float(high), z).astype(dtype, copy=False)
+        return self._rescaled(z, mean, std)
+
+    def bernoulli(self, p: ArrayLike) -> NDArray[np.bool_]:
+        chance = self._parameter("p", p)
+        if ((chance < 0) | (chance > 1)).any():
+            raise ValueError(f"p must be from 0 to 1, not {p!r}")
+        with _core.FloatEnvironment():
+            limit = chance * 2.0**32 if chance.ndim else math.ceil(chance * 2.0**32)
+            return np.asarray(self._fill("bernoulli", np.uint32) < limit)
+
+    def integers(self, low: int, high: int) -> NDArray[np.int64]:
+        if not -(2**63) <= low < high <= 2**63:
+            raise ValueError(f"need -2^63 <= low < high <= 2^63, but low={low} and high={high}")
+        width = high - low
+        words = self._fill("integers 0 ", np.uint64)
+        attempt = 0
+        # The last, incomplete run of `width` words would favour small values.
+        while (unfair := words > 2**64 - 2**64 % width - 1).any():
+            attempt += 1
+            np.copyto(words, self._fill(f"integers {attempt} ", np.uint64), where=unfair)
+        if width < 2**64:
+            words %= width
+        words += low % 2**64
+        return words.view(np.int64)
+
+    def categorical(self, weights: NDArray[np.float64]) -> NDArray[np.int64]:
+        """The last axis of `weights` holds the classes, and the others are the leading axes of the shape."""
+        u = self._fill("categorical", np.float64)
+        with _core.FloatEnvironment():
+            totals = _running_totals(weights).reshape(-1, weights.shape[-1])
+            if u.size == 0:
+                return np.zeros(self.shape, np.int64)
+            # Below the total even where a subnormal product rounds up, so that the class found has weight.
+            targets = np.minimum(u.reshape(len(totals), -1) * totals[:, -1:], np.nextafter(totals[:, -1:], 0))
+            return _count_up_to(totals, targets).reshape(self.shape)
+
+    def exponential(self) -> NDArray[np.float64]:
+        """Finite and above 0."""
+        u = self._fill("exponential", np.float64)
+        _core.log(_core.maximum(u, 2.0**-54, u), u)
+        return np.negative(u, out=u)
+
+    def without_replacement(self, weights: NDArray[np.float64], count: int) -> NDArray[np.int64]:
+        """The first classes to finish a race in which each runs as fast as its weight. Has `weights`' shape."""
+        _running_totals(weights)
+        if (np.count_nonzero(weights, axis=-1) < count).any():
+            raise ValueError(f"cannot draw {count} classes without replacement: too few have any weight")
+        log_times = _core.subtract(_core.log(self.exponential()), _core.log(weights))
+        return np.argsort(log_times, axis=-1, kind="stable")[..., :count].astype(np.int64)
+
+    def permutation(self) -> NDArray[np.int64]:
+        return np.argsort(self._fill("permutation", np.uint64), kind="stable").astype(np.int64, copy=False)
+
+
+def _are_standard(zero: object, one: object) -> bool:
+    return isinstance(zero, int | float) and isinstance(one, int | float) and (zero, one) == (0, 1)
+
+
+def _running_totals(weights: NDArray[np.float64]) -> NDArray[np.float64]:
+    if weights.shape[-1] == 0:
+        raise ValueError("weights must hold at least one class")
+    totals = _core.cumsum(weights, -1)
+    if not (weights >= 0).all() or not np.isfinite(totals[..., -1]).all():
+        raise ValueError("weights must be finite and at least 0")
+    if not totals[..., -1].all():
+        raise ValueError("each set of weights needs one above 0")
+    return totals
+
+
+def _count_up_to(totals: NDArray[np.float64], targets: NDArray[np.float64]) -> NDArray[np.int64]:
+    """A binary search in every row at once: how many of its totals are at most each of its targets."""
+    counts = np.zeros(targets.shape, np.int64)
+    size = totals.shape[1]
+    for bit in reversed(range(size.bit_length())):
+        trial = np.minimum(counts + (1 << bit), size)
+        counts = np.where(np.take_along_axis(totals, trial - 1, 1) <= targets, trial, counts)
+    return counts
