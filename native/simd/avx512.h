@@ -23,6 +23,10 @@ SB_INLINE F64 fma(F64 a, F64 b, F64 c) { return _mm512_fmadd_pd(a, b, c); }
 SB_INLINE F32 sqrt(F32 x) { return _mm512_sqrt_ps(x); }
 SB_INLINE F64 sqrt(F64 x) { return _mm512_sqrt_pd(x); }
 
+SB_INLINE U64 multiply_wide(U64 a, uint32_t b) {
+  return (U64)_mm512_mul_epu32((__m512i)a, _mm512_set1_epi64(b));
+}
+
 // GCC does not find these instructions from the comparisons in simd.h, which mean exactly the same.
 SB_INLINE F32 min(F32 a, F32 b) { return _mm512_maskz_min_ps(0xffff, a, b); }
 SB_INLINE F64 min(F64 a, F64 b) { return _mm512_maskz_min_pd(0xff, a, b); }

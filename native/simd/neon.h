@@ -23,6 +23,8 @@ SB_INLINE F64 fma(F64 a, F64 b, F64 c) { return vfmaq_f64(c, a, b); }
 SB_INLINE F32 sqrt(F32 x) { return vsqrtq_f32(x); }
 SB_INLINE F64 sqrt(F64 x) { return vsqrtq_f64(x); }
 
+SB_INLINE U64 multiply_wide(U64 a, uint32_t b) { return (U64)vmull_n_u32(vmovn_u64((uint64x2_t)a), b); }
+
 template <class Mask>
 SB_INLINE bool any(Mask mask) {
   return vmaxvq_u32((uint32x4_t)mask) != 0;

@@ -22,6 +22,9 @@ SB_INLINE F64 fma(F64 a, F64 b, F64 c) { return __builtin_fma(a, b, c); }
 SB_INLINE F32 sqrt(F32 x) { return __builtin_sqrtf(x); }
 SB_INLINE F64 sqrt(F64 x) { return __builtin_sqrt(x); }
 
+// The low 32 bits of each lane times b, as a 64-bit product.
+SB_INLINE U64 multiply_wide(U64 a, uint32_t b) { return (a & 0xffffffffU) * b; }
+
 // Whether a comparison holds in any lane.
 SB_INLINE bool any(bool mask) { return mask; }
 

@@ -7,7 +7,12 @@
 
 #include <cstdint>
 
+// Sanitizer builds do not optimise, and forced inlining would make them several times slower to compile.
+#if defined(__OPTIMIZE__)
 #define SB_INLINE [[gnu::always_inline]] inline
+#else
+#define SB_INLINE inline
+#endif
 #define SB_UNROLL _Pragma("GCC unroll 16")
 
 #if defined(SB_AVX512)
