@@ -1,0 +1,63 @@
+"""Calls that skip the dispatcher without gradients give exactly what they give with them."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import samebits.torch as sbt
+from bits import assert_same_bits
+from pytorch.support import every_dtype, normal
+
+attend = F.scaled_dot_product_attention
+
+# x is [2, 4, 6, 6], and w is [6, 6].
+CALLS = {
+    "softmax": lambda x, w: x.softmax(1),
+    "softmax with a positional dtype": lambda x, w: x.softmax(-1, torch.float32),
+    "torch.softmax with a positional dtype": lambda x, w: torch.softmax(x, -1, torch.float64),
+    "softmax with a dtype": lambda x, w: F.softmax(x, -1, dtype=torch.float32),
+    "mean": lambda x, w: x.mean(-1, True),
+    "mean of several dims": lambda x, w: x.mean((0, 2)),
+    "mean of everything": lambda x, w: x.mean(dim=None),
+    "mean with a dtype": lambda x, w: x.mean(1, dtype=torch.float64),
+    "mean of a number": lambda x, w: w[0, 0].mean(0),
+    "linear": lambda x, w: F.linear(x, w, w[0]),
+    "linear of a vector weight": lambda x, w: F.linear(x, w[0]),
+    "linear with a broadcast bias": lambda x, w: F.linear(x[0, 0], w, w[0, :1]),
+    "addmm": lambda x, w: torch.addmm(w[0], x[0, 0], w),
+    "addmm of a matrix": lambda x, w: w.addmm(x[0, 0], w),
+    "addmm with factors": lambda x, w: torch.addmm(w[0], x[0, 0], w, beta=0.3, alpha=2),
+    "layer norm": lambda x, w: F.layer_norm(x, (6,), w[0], w[1], 0.1),
+    "layer norm of two dims": lambda x, w: F.layer_norm(x, (6, 6), w),
+    "gelu": lambda x, w: F.gelu(x) + F.gelu(x, approximate="tanh"),
+    "activations": lambda x, w: F.silu(x) + F.relu(x).sqrt() + x.sigmoid().rsqrt() + x.tanh().exp(),
+    "activation in place": lambda x, w: (y := x.clone(), F.relu(y, True), F.silu(y, inplace=True))[0],
+    "activation of integers": lambda x, w: x.long().sin(),
+    "numbers": lambda x, w: 0.3 - x * 0.7 + 3 / (x + 2) / 3,
+    "powers": lambda x, w: x**2 + x**3 + x.abs() ** 0.3 + 2**x + x.abs() ** w,
+    "alpha": lambda x, w: x.add(w, alpha=0.3),
+    "promotion": lambda x, w: x * w.float() + w[0, 0].double(),
+    "promotion of a 0-d tensor": lambda x, w: w[0, 0].double() * x,
+    "casts": lambda x, w: (x.double() / 3).to(x.dtype).type_as(w.half()).float(),
+    "dropout": lambda x, w: F.dropout(x, 0.5, False),
+    "attention": lambda x, w: attend(x, x, x, is_causal=True),
+    "attention with masks": lambda x, w: attend(x, x, x, w) + attend(x, x, x, w > 0, scale=0.3),
+    "attention with a float32 mask": lambda x, w: attend(x, x, x, w.to(torch.promote_types(x.dtype, torch.float32))),
+    "attention in groups": lambda x, w: attend(x, x[:, :2], x[:, 2:], enable_gqa=True),
+    "attention that broadcasts": lambda x, w: attend(x, x[:1, :1], x[1:, :1]),
+    "attention of three dims": lambda x, w: attend(x[0], x[1], x[1]),
+}
+
+
+@every_dtype
+@pytest.mark.parametrize("name", CALLS)
+@sbt.invariant()
+def test_bits_dtype_and_layout_do_not_depend_on_the_grad_mode(name, dtype):
+    w = normal(6, 6, dtype=dtype)
+    for x in (normal(2, 4, 6, 6, dtype=dtype), normal(2, 6, 4, 6, dtype=dtype).transpose(1, 2)):
+        expected = CALLS[name](x, w)
+        for grad_mode in (torch.no_grad, torch.inference_mode):
+            with grad_mode():
+                got = CALLS[name](x, w)
+            assert_same_bits(got, expected)
+            assert got.stride() == expected.stride()
