@@ -211,3 +211,10 @@ def convolution(
 
 def draw(out: _Array, normal: bool, key: int, low: int, high: int, coordinates: Sequence[_Array], /) -> None:
     """Fills a dense `out` with Philox words, or uniform or normal floats. See docs/random.md."""
+
+_Windows: TypeAlias = Sequence[Sequence[tuple[int, int, int, int]]]
+
+def pool_average(x: _Array, windows: _Windows, out: _Array) -> None:
+    """Fills `out`. Along each spatial axis, each output has (start, count, step, divisor). No half types."""
+
+def pool_max(x: _Array, windows: _Windows, out: _Array, indices: _Array = None) -> None: ...

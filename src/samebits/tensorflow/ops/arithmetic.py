@@ -20,8 +20,8 @@ family = Family("arithmetic")
 _UNARY = {
     **{
         name: name.lower()
-        for name in """Sqrt Rsqrt Reciprocal Square Exp Expm1 Log Log1p Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh
-        Asinh Acosh Atanh Erf Erfc Erfinv Lgamma Digamma Sigmoid Relu Softplus""".split()  # noqa: SIM905
+        for name in """Sqrt Rsqrt Reciprocal Square Exp Expm1 Log Log1p Sin Cos Tan Asin Acos Atan Sinh Cosh
+        Tanh Asinh Acosh Atanh Erf Erfc Erfinv Lgamma Digamma Sigmoid Relu Softplus""".split()  # noqa: SIM905
     },
     "Inv": "reciprocal",
 }

@@ -23,8 +23,8 @@ family.stock("LookupTableFindV2 LookupTableSizeV2")
 _PYTHON = "runs Python code, which samebits cannot see into"
 family.refuse("PyFunc PyFuncStateless", _PYTHON)
 family.refuse(
-    """RandomUniform RandomUniformInt RandomStandardNormal TruncatedNormal RandomShuffle Multinomial RandomGamma
-    RandomPoissonV2 StatelessRandomUniform StatelessRandomUniformV2 StatelessRandomUniformIntV2
+    """RandomUniform RandomUniformInt RandomStandardNormal TruncatedNormal RandomShuffle Multinomial
+    RandomGamma RandomPoissonV2 StatelessRandomUniform StatelessRandomUniformV2 StatelessRandomUniformIntV2
     StatelessRandomUniformFullIntV2 StatelessRandomNormal StatelessRandomNormalV2 StatelessTruncatedNormalV2
     StatelessMultinomial StatelessShuffle StatelessRandomGetKeyCounter RngReadAndSkip""",
     "draws values that depend on the batch. Call the model with training=False, or draw from "

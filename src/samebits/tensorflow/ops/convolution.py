@@ -14,7 +14,7 @@ family = Family("convolution")
 
 
 class Layout:
-    """An op's data format, strides and padding, in the terms of `samebits.ops`, where channels come second."""
+    """An op's data format, strides and padding, for `samebits.ops`, where channels come second."""
 
     def __init__(self, node: Node) -> None:
         self.channels_last = node.get("data_format", "NHWC") in ("NHWC", "NDHWC")
