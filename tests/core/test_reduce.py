@@ -63,6 +63,15 @@ def test_every_path_matches_the_reference(path, function, dtype, rng):
         assert_same_bits(got[part], STATISTICS[function][0](x[part], axes))
 
 
+@pytest.mark.slow
+def test_block_sums_too_many_to_hold_at_once_add_in_order(rng):
+    # Overlapping windows give 2^18 + 1 different long sums from little memory.
+    x = np.lib.stride_tricks.sliding_window_view(normal(rng, 2**18 + 65537, np.float64), 65537)
+    got = sb.sum(x, 1, keepdims=True)
+    for row in (0, 123456, -1):
+        assert_same_bits(got[row], reference.total(x[row], [0]))
+
+
 @pytest.mark.parametrize("function", STATISTICS)
 @pytest.mark.parametrize("axis", [0, 1, None])
 def test_values_are_those_of_float64(function, axis, dtype, rng):
