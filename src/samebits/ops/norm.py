@@ -9,7 +9,11 @@ from collections.abc import Sequence
 from samebits import _core
 from samebits._core import DType
 from samebits.ops import reduce
-from samebits.ops.arrays import Array, cast, widen
+from samebits.ops.arrays import Array, cast
+from samebits.ops.formula import Term, formula
+
+_normalise = formula(lambda x, centre, scale, weight, bias: (x - centre) * scale * weight + bias)
+_times_standard = formula(lambda grad, x, centre, scale: grad * ((x - centre) * scale))
 
 
 def _compute_type(x: Array) -> DType:
@@ -33,29 +37,33 @@ def centre_and_scale(x: Array, mean: Array, variance: Array, eps: float) -> tupl
     return cast(mean, _compute_type(x)), cast(_core.rsqrt(shifted, shifted), _compute_type(x))
 
 
-def standardise(x: Array, centre: Array, scale: Array) -> Array:
-    result = _core.subtract(x, centre, None, _compute_type(x))
-    return _core.multiply(result, scale, result)
-
-
-def affine(x: Array, weight: Array, bias: Array, dtype: DType) -> Array:
-    """x * weight + bias, rounded to `dtype`. Overwrites x."""
-    if weight is not None:
-        _core.multiply(x, weight, x)
-    if bias is not None:
-        _core.add(x, bias, x)
-    return cast(x, dtype)
+def normalise(x: Array, centre: Array, scale: Array, weight: Array, bias: Array, out: Array = None) -> Array:
+    # Multiplying by 1 and adding -0 change no bit.
+    return _normalise(
+        x, centre, scale, 1.0 if weight is None else weight, -0.0 if bias is None else bias, out=out
+    )
 
 
 def batch_norm(x: Array, mean: Array, variance: Array, weight: Array, bias: Array, eps: float) -> Array:
     """With stored statistics, or with those of `moments`."""
-    return affine(standardise(x, *centre_and_scale(x, mean, variance, eps)), weight, bias, _core.dtype_of(x))
+    return normalise(x, *centre_and_scale(x, mean, variance, eps), weight, bias)
 
 
-def input_gradient(grad: Array, standard: Array, scale: Array, axes: Sequence[int]) -> Array:
-    """((g - mean(g)) - s mean(g s)) scale, where g is the gradient of the standardised values s."""
-    grad = widen(grad)
-    along = _core.multiply(grad, standard)
-    _core.multiply(standard, reduce.mean(along, axes, True), along)
-    result = _core.subtract(grad, reduce.mean(grad, axes, True))
-    return _core.multiply(_core.subtract(result, along, result), scale, result)
+def weight_terms(grad: Array, x: Array, centre: Array, scale: Array) -> Array:
+    """grad times the standardised x, in the compute type. Its sum is the weight's gradient."""
+    return _times_standard(grad, x, centre, scale, dtype=_compute_type(x))
+
+
+@formula
+def _input_gradient(g: Term, x: Term, centre: Term, scale: Term, mean: Term, mean_along: Term) -> Term:
+    return (g - mean - (x - centre) * scale * mean_along) * scale
+
+
+def input_gradient(
+    grad: Array, x: Array, centre: Array, scale: Array, weight: Array, axes: Sequence[int], out: Array = None
+) -> Array:
+    """(g - mean(g) - s mean(g s)) scale, where s is the standardised x and g = grad weight."""
+    wide = _compute_type(x)
+    g = grad if weight is None else _core.multiply(grad, weight, None, wide)
+    means = (reduce.mean(terms, axes, True, wide) for terms in (g, weight_terms(g, x, centre, scale)))
+    return _input_gradient(g, x, centre, scale, *means, out=out, dtype=_core.dtype_of(x))

@@ -1,13 +1,15 @@
 """torch's rules for dtypes and dims, as the handlers need them."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
+from samebits._core import DType
 from samebits.torch._bridge import CPU, FLOATS, HALVES
-from samebits.torch._table import Unsupported
+from samebits.torch._table import Handler, Unsupported
 
 Number: TypeAlias = int | float | bool
 Operand: TypeAlias = Tensor | Number
@@ -16,7 +18,11 @@ Dims: TypeAlias = Sequence[int] | int | None
 
 def unary(kernel: Callable[..., Tensor], x: Tensor, out: Tensor | None = None) -> Tensor:
     """Integers give the default floating dtype."""
-    return kernel(x, out) if x.dtype in FLOATS else kernel(x, None, FLOATS[torch.get_default_dtype()])
+    return kernel(x, out=out) if x.dtype in FLOATS else kernel(x, dtype=FLOATS[torch.get_default_dtype()])
+
+
+def floating(x: Tensor) -> Tensor:
+    return x if x.dtype in FLOATS else x.to(torch.get_default_dtype())
 
 
 def binary(
@@ -26,7 +32,7 @@ def binary(
     if isinstance(a, Tensor) and a.dtype in FLOATS:
         kind = type(b)
         if kind is float or kind is int or (isinstance(b, Tensor) and b.dtype is a.dtype):
-            return kernel(a, b, out)
+            return kernel(a, b, out=out)
     dtype = torch.result_type(a, b)
     if dtype.is_complex:
         raise Unsupported("has no invariant kernel for complex numbers")
@@ -39,7 +45,22 @@ def binary(
     if dtype in HALVES:
         # Stock rounds an integer tensor to the half type only if it has several elements.
         a, b = (x.to(dtype) if isinstance(x, Tensor) and x.dtype not in FLOATS else x for x in (a, b))
-    return kernel(a, b, out, FLOATS[dtype])
+    return kernel(a, b, out=out, dtype=FLOATS[dtype])
+
+
+def promoted(*operands: Any) -> torch.dtype:
+    """The result type of an elementwise op on these, of which one at least is a floating tensor."""
+    floats = [x for x in operands if isinstance(x, Tensor) and x.dtype in FLOATS]
+    return functools.reduce(torch.promote_types, [x.dtype for x in [x for x in floats if x.ndim] or floats])
+
+
+def core_type(*operands: Any) -> DType:
+    return FLOATS[promoted(*operands)]
+
+
+def axis_of(x: Tensor, dim: int) -> int:
+    """A 0-d tensor counts as 1-d."""
+    return (axes_of(x, dim) or [0])[0]
 
 
 def axes_of(x: Tensor, dims: Dims) -> Sequence[int]:
@@ -54,9 +75,47 @@ def axes_of(x: Tensor, dims: Dims) -> Sequence[int]:
             raise IndexError(
                 f"Dimension out of range (expected to be in range of [{-rank}, {rank - 1}], but got {dim})"
             )
+    if len(dims) > 1 and len({dim % rank for dim in dims}) < len(dims):
+        raise ValueError(f"a dim appears several times in {list(dims)}")
     return [dim % rank for dim in dims] if x.ndim else []
 
 
 def widen(x: Tensor) -> Tensor:
     """x in the type that it is computed in."""
     return x.float() if x.dtype in HALVES else x
+
+
+def rounded_once(handler: Handler) -> Handler:
+    """Runs a decomposition in the compute type, and gives its floating results the type of its inputs."""
+
+    @functools.wraps(handler)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        dtype = promoted(*args)
+        result = handler(*(widen(x) if isinstance(x, Tensor) else x for x in args), **kwargs)
+        if isinstance(result, Tensor):
+            return result.to(dtype)
+        return tuple(x.to(dtype) if x is not None and x.dtype in FLOATS else x for x in result)
+
+    return run
+
+
+def image_format(*tensors: Tensor) -> torch.memory_format:
+    """The layout of an image op's result: channels last if an input is."""
+    for x in tensors:
+        if x.ndim in (4, 5) and not x.is_contiguous():
+            layout = torch.channels_last if x.ndim == 4 else torch.channels_last_3d
+            if x.is_contiguous(memory_format=layout):
+                return layout
+    return torch.contiguous_format
+
+
+def along(values: Tensor, axis: int, ndim: int) -> Tensor:
+    """A vector, shaped to broadcast along one of `ndim` axes."""
+    return values.reshape(values.numel(), *[1] * (ndim - axis - 1))
+
+
+def check_range(indices: Tensor, low: int, size: int, what: str = "index") -> None:
+    if indices.numel():
+        for value in (int(indices.min()), int(indices.max())):
+            if not low <= value < size:
+                raise IndexError(f"{what} {value} is out of bounds for size {size}")

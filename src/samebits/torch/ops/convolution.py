@@ -9,6 +9,7 @@ from samebits import _core
 from samebits.ops import convolution
 from samebits.ops.convolution import Geometry
 from samebits.torch._table import Family
+from samebits.torch.ops.common import image_format
 
 family = Family("convolution")
 
@@ -26,11 +27,7 @@ def _geometry(
 
 
 def _channels_last(*tensors: Tensor) -> bool:
-    layouts = {4: torch.channels_last, 5: torch.channels_last_3d}
-    return any(
-        x.ndim in layouts and not x.is_contiguous() and x.is_contiguous(memory_format=layouts[x.ndim])
-        for x in tensors
-    )
+    return image_format(*tensors) is not torch.contiguous_format
 
 
 @family.kernel("convolution _convolution")

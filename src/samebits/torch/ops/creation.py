@@ -1,6 +1,7 @@
 """Ops that make tensors."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -46,3 +47,34 @@ def linspace(start: Any, end: Any, steps: int, dtype: torch.dtype | None = None,
     first = max(steps // 2, min(steps, 1))
     values = torch.cat([_steps(first, start, step), _steps(steps - first, end, -step).flip(0)])
     return values.to(dtype or torch.get_default_dtype())
+
+
+@family.decomposition("logspace", integers=True)
+def logspace(
+    start: Any, end: Any, steps: int, base: float = 10.0, dtype: torch.dtype | None = None, **_: Any
+) -> Tensor:
+    exponents = torch.linspace(start, end, steps, dtype=torch.float64)
+    return torch.pow(base, exponents).to(dtype or torch.get_default_dtype())
+
+
+def _window(name: str, shape: Callable[..., Tensor]) -> None:
+    """`shape` takes float64 positions from 0 to 1, and the op's further arguments."""
+
+    @family.decomposition(f"{name}_window", integers=True)
+    def window(size: int, periodic: bool = True, *args: float, dtype: Any = None, **_: Any) -> Tensor:
+        dtype = dtype or torch.get_default_dtype()
+        if size < 0 or dtype not in FLOATS:
+            raise ValueError(f"expected a length of at least 0 and a floating dtype, not {size} and {dtype}")
+        if size <= 1:
+            return torch.ones(size, dtype=dtype)
+        return shape(torch.arange(size, dtype=torch.float64) / (size - 1 + periodic), *args).to(dtype)
+
+
+def _wave(t: Tensor, periods: int = 1) -> Tensor:
+    return (t * (2 * periods * math.pi)).cos()
+
+
+_window("hann", lambda t: 0.5 - 0.5 * _wave(t))
+_window("hamming", lambda t, alpha=0.54, beta=0.46: alpha - beta * _wave(t))
+_window("blackman", lambda t: 0.42 - 0.5 * _wave(t) + 0.08 * _wave(t, 2))
+_window("bartlett", lambda t: 1 - (2 * t - 1).abs())

@@ -1,5 +1,6 @@
 """Matrix products. Every spelling of one product gives the same bits."""
 
+import string
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 from samebits import _core
 from samebits.torch import _internals
 from samebits.torch._table import Family, replaces
-from samebits.torch.ops.common import Number
+from samebits.torch.ops.common import Number, promoted
 
 family = Family("matmul")
 
@@ -71,6 +72,45 @@ def baddbmm(x: Tensor, a: Tensor, b: Tensor, beta: Number = 1, alpha: Number = 1
 @family.kernel("addmv")
 def addmv(x: Tensor, a: Tensor, b: Tensor, beta: Number = 1, alpha: Number = 1) -> Tensor:
     return _add_product(x, a, b, (2, 1), beta, alpha)
+
+
+@family.kernel("addbmm")
+def addbmm(x: Tensor, a: Tensor, b: Tensor, beta: Number = 1, alpha: Number = 1) -> Tensor:
+    """One product over (batch, inner)."""
+    if a.ndim != 3 or b.ndim != 3 or (a.shape[0], a.shape[2]) != b.shape[:2]:
+        raise ValueError(f"expected two 3-d tensors that match, not {list(a.shape)} and {list(b.shape)}")
+    return addmm(x, a.transpose(0, 1).flatten(1), b.flatten(0, 1), beta, alpha)
+
+
+@family.decomposition("addr")
+def addr(x: Tensor, a: Tensor, b: Tensor, beta: Number = 1, alpha: Number = 1) -> Tensor:
+    outer = torch.outer(a, b).to(promoted(x, a, b)) * alpha
+    return outer if beta == 0 else outer + x.expand(outer.shape) * beta
+
+
+@family.decomposition("linalg_cross")
+def cross(a: Tensor, b: Tensor, dim: int = -1) -> Tensor:
+    if a.ndim != b.ndim or a.size(dim) != 3 or b.size(dim) != 3:
+        raise ValueError(f"dimension {dim} must have length 3 in both {list(a.shape)} and {list(b.shape)}")
+    return (a.roll(-1, dim) * b.roll(1, dim) - a.roll(1, dim) * b.roll(-1, dim)).contiguous()
+
+
+@family.decomposition("_trilinear")
+def trilinear(a: Tensor, b: Tensor, c: Tensor, *lists: Any) -> Tensor:
+    """Behind `bilinear` and its gradients. The lists hold the axes that a, b and c lack, and those to sum."""
+    letters = string.ascii_lowercase[: a.ndim + len(lists[0])]
+    *inputs, output = ("".join(s for i, s in enumerate(letters) if i not in axes) for axes in lists[:4])
+    return _internals.einsum_left_to_right(f"{','.join(inputs)}->{output}", (a, b, c)).contiguous()
+
+
+@replaces(torch.tensordot)
+def tensordot(a: Tensor, b: Tensor, dims: Any = 2, out: Tensor | None = None) -> Tensor:
+    """For a result of one element, torch picks a product or a sum by the memory layout."""
+    return (
+        NotImplemented
+        if a.is_contiguous() and b.is_contiguous()
+        else torch.tensordot(a.contiguous(), b.contiguous(), dims, out)
+    )
 
 
 @replaces(torch.einsum)

@@ -11,19 +11,19 @@ family.exact("""
     pixel_unshuffle channel_shuffle im2col unsafe_split unsafe_split_with_sizes
     reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d replication_pad3d
     select_scatter slice_scatter diagonal_scatter as_strided_scatter
-    select_backward slice_backward diagonal_backward
+    select_backward slice_backward diagonal_backward masked_scatter_backward tril_indices triu_indices
     alias_copy as_strided_copy diagonal_copy expand_copy narrow_copy permute_copy select_copy slice_copy
     split_copy split_with_sizes_copy squeeze_copy t_copy transpose_copy unbind_copy unfold_copy unsqueeze_copy
     view_copy
     embedding gather index _unsafe_index index_select index_fill take masked_fill masked_select masked_scatter
     scatter.src scatter.value where nonzero nonzero_static count_nonzero repeat_interleave
-    _pack_padded_sequence
+    _pack_padded_sequence complex _conj_physical conj_physical_
 """)
 
 family.exact("""
     eq ne lt le gt ge equal isnan isinf isposinf isneginf isin signbit all any _is_all_true _is_any_true
     logical_and logical_or logical_xor logical_not
-    abs neg sign sgn copysign floor ceil trunc round.default nan_to_num
+    abs neg sign sgn copysign floor ceil trunc round.default frac frexp nextafter heaviside nan_to_num hash_tensor
 """)
 
 family.exact("""
