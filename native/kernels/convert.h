@@ -14,7 +14,7 @@ namespace sb::SB_ISA {
 template <class S>
 SB_INLINE void prefetch(const S* from, int64_t offset) {
   const uintptr_t address = reinterpret_cast<uintptr_t>(from) + offset * sizeof(S);
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 3);  // NOLINT(performance-no-int-to-ptr)
 }
 
 struct Float16 {

@@ -50,16 +50,16 @@ void multiply_tile(const ProductBlock<T>& block, const T* b, int64_t row, int64_
       each([&](int i, int v) SB_LAMBDA { acc[i][v] = Vec<T>{}; });
     }
 
-    const int64_t next = (kRows + 2 * pass) * a_stride;  // each pass fetches two rows of the next strip of a
+    // Each pass fetches two rows of the next strip of a, in turns.
+    const int64_t next = (kRows + 2 * pass) * a_stride;
+    int64_t turn = 0;
     for (int64_t k = chain; k < depth; k += kChains) {
       const T* right_row = b + k * b_stride;
       Vec<T> right[kVectors];
       SB_UNROLL
       for (int v = 0; v < kVectors; ++v) right[v] = load(right_row + v * kWidth);
-      if constexpr (kWidth > 1 && kVectors > 1) {
-        prefetch(a + k, next);
-        prefetch(a + k, next + a_stride);
-      }
+      if constexpr (kWidth > 1) prefetch(a + k, next + turn);
+      turn ^= a_stride;
       each([&](int i, int v) SB_LAMBDA { acc[i][v] = fma(splat(a[i * a_stride + k]), right[v], acc[i][v]); });
     }
 

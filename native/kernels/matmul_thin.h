@@ -49,6 +49,10 @@ void multiply_by_columns(const T* a, int64_t a_stride, const S* b, int64_t b_str
           square[j] = load_as<T>(column + j * b_stride);
         }
       }
+      if constexpr (kWidth > 1) {  // the next columns, in memory order if they are dense
+        SB_UNROLL
+        for (int j = 0; j < kWidth; ++j) prefetch(b, kWidth * (b_stride + k + start) + j * kSquare);
+      }
       transpose(square);
       SB_UNROLL
       for (int j = 0; j < kWidth; ++j) {
