@@ -18,18 +18,18 @@ template <Term kTerm, class T>
 SB_INLINE double sum_block(const T* x, int64_t n, double centre) {
   constexpr int64_t kWidth = kLanes<double>, kVectors = kSumLanes / kWidth;
   F64 sums[kVectors] = {};
-  const auto add = [&](const auto* terms) __attribute__((always_inline)) {
+  const auto add = [&](const auto* terms, double origin) __attribute__((always_inline)) {
     SB_UNROLL
     for (int v = 0; v < kVectors; ++v) {
-      sums[v] = add_term<kTerm>(sums[v], load_wide(terms + v * kWidth), splat(centre));
+      sums[v] = add_term<kTerm>(sums[v], load_wide(terms + v * kWidth), splat(origin));
     }
   };
   int64_t i = 0;
-  for (; i + kSumLanes <= n; i += kSumLanes) add(x + i);
+  for (; i + kSumLanes <= n; i += kSumLanes) add(x + i, centre);
   if (i < n) {
     double tail[kSumLanes];
-    for (int j = 0; j < kSumLanes; ++j) tail[j] = i + j < n ? x[i + j] : centre;  // the filler adds 0
-    add(tail);
+    for (int j = 0; j < kSumLanes; ++j) tail[j] = i + j < n ? x[i + j] - centre : 0;
+    add(tail, 0);
   }
   double lanes[kSumLanes];
   SB_UNROLL

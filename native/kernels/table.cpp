@@ -55,6 +55,8 @@ constexpr Kernels<T> kernels_for() {
       .rms_norm = rms_norm<T>,
       .lstm_cell = lstm_cell<T>,
       .gru_cell = gru_cell<T>,
+      .lstm_cell_backward = lstm_cell_backward<T>,
+      .gru_cell_backward = gru_cell_backward<T>,
       .to_uniform = to_uniform<T>,
       .to_normal = to_normal<T>,
   };

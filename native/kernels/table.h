@@ -42,8 +42,10 @@ struct Kernels {
   void (*mask_scores)(T* scores, const uint8_t* keep, int64_t stride, int64_t n);
   RowStatistics<T> (*layer_norm)(const T* x, T* y, int64_t n, const T* weight, const T* bias, double eps);
   RowStatistics<T> (*rms_norm)(const T* x, T* y, int64_t n, const T* weight, const T* bias, double eps);
-  void (*lstm_cell)(const T* from_x, const T* from_h, T* h, T* c, int64_t n, DType dtype);
-  void (*gru_cell)(const T* from_x, const T* from_h, T* h, int64_t n, DType dtype);
+  void (*lstm_cell)(const T* from_x, const T* from_h, T* h, T* c, int64_t n, DType dtype, T* saved);
+  void (*gru_cell)(const T* from_x, const T* from_h, T* h, int64_t n, DType dtype, T* saved);
+  void (*lstm_cell_backward)(const T* saved, const T* dh, T* dc, T* d_gates, int64_t n);
+  void (*gru_cell_backward)(const T* saved, T* dh, T* d_from_x, T* d_from_h, int64_t n);
 
   // random.h
   void (*to_uniform)(const void* words, T* y, int64_t n);

@@ -193,11 +193,20 @@ def recurrent(
     bias_h: _Array = None,
     reverse: bool = False,
     batch_sizes: Sequence[int] | None = None,
-) -> tuple[_Array, _Array]:
+    bias: _Array = None,
+    save: bool = False,
+) -> tuple[_Array, ...]:
     """One direction of an LSTM layer, or of a GRU layer if c is None. Fills y; returns the last h and c.
 
-    x is [steps, rows, inputs], or [sum(batch_sizes), inputs] when packed.
+    x is [steps, rows, inputs], or [sum(batch_sizes), inputs] when packed. `bias` is Keras's one LSTM bias,
+    added after both products. With `save`, a third result holds what `recurrent_backward` needs: a row for each
+    row of each step, which starts with the h that entered it.
     """
+
+def recurrent_backward(
+    saved: _Array, dy: _Array, dh: _Array, dc: _Array, w_h: _Array, reverse: bool, batch_sizes: Sequence[int]
+) -> tuple[_Array, _Array, _Array, _Array]:
+    """The gradients of x w_x + bias_x, of h w_h + bias_h, and of the first h and c, in the compute type."""
 
 def convolution(
     x: _Array,

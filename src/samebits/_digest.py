@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from samebits.ops.arrays import as_array
+
 _CHUNK = 1 << 20
 
 # The bits of infinity, and of the one NaN that stands for all of them.
@@ -47,7 +49,7 @@ def _as_named_array(x: Any) -> tuple[str, NDArray[Any]]:
         if x.dtype == torch.bfloat16:
             return "bfloat16", x.detach().resolve_neg().view(torch.int16).numpy(force=True)
         x = x.numpy(force=True)
-    array = np.asarray(x)
+    array = as_array(x)
     return array.dtype.name, array.view(np.uint16) if array.dtype.name == "bfloat16" else array
 
 

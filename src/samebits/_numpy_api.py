@@ -11,6 +11,7 @@ from samebits import _core
 from samebits._core import DType
 from samebits._errors import UnsupportedError
 from samebits.ops import reduce
+from samebits.ops.arrays import as_array
 
 Axis: TypeAlias = int | tuple[int, ...] | None
 
@@ -25,9 +26,7 @@ def _float_code(dtype: np.dtype[Any]) -> DType | None:
 
 
 def _array(x: ArrayLike) -> NDArray[Any]:
-    if type(x) is not np.ndarray and type(x).__name__ == "MaskedArray":
-        raise TypeError("samebits would ignore the mask of a masked array; pass x.filled(value)")
-    array = np.asarray(x)
+    array = as_array(x)
     if array.dtype.kind not in "biu" and _float_code(array.dtype) is None:
         if array.dtype.kind in "cf":
             raise UnsupportedError(
@@ -128,7 +127,7 @@ def _overlaps_partly(out: NDArray[Any], x: NDArray[Any]) -> bool:
 def sum(x: ArrayLike, axis: Axis = None, *, keepdims: bool = False) -> Any:
     """Like `np.sum`, accumulating floats in float64."""
     array = _array(x)
-    axes = _axes(array, axis)
+    axes = () if array.ndim == 0 and axis in (0, -1) else _axes(array, axis)  # as np.sum, but not np.mean
     if _float_code(array.dtype) is None:
         return np.sum(array, axes, keepdims=keepdims)
     return _scalar_if_0d(_core.sum(array, axes, bool(keepdims)))

@@ -4,11 +4,18 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from samebits import _core
 from samebits._core import DType
 
 Array: TypeAlias = Any
+
+
+def as_array(x: Any) -> NDArray[Any]:
+    if type(x) is not np.ndarray and any(kind.__name__ == "MaskedArray" for kind in type(x).__mro__):
+        raise TypeError("samebits would ignore the mask of a masked array; pass x.filled(value)")
+    return np.asarray(x)
 
 
 def cast(x: Array, dtype: DType) -> Array:

@@ -2,8 +2,7 @@
 
 import sys
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import torch
@@ -51,11 +50,9 @@ def function_modes() -> list[Any]:
     return torch.overrides._get_current_function_mode_stack()
 
 
-@contextmanager
-def no_modes() -> Iterator[None]:
-    """Turns every mode and subclass hook off, for direct calls to the core from above autograd."""
-    with no_function_modes(), no_dispatch_modes():
-        yield
+def unwraps_itself(kind: type) -> bool:
+    """Whether a tensor subclass handles its own ops."""
+    return getattr(kind, "__torch_dispatch__", None) is not torch.Tensor.__torch_dispatch__
 
 
 def are_plain(values: tuple[Any, ...] | list[Any]) -> bool:

@@ -74,7 +74,7 @@ class DispatchMode(TorchDispatchMode):
         self, func: Op, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or _NO_KEYWORDS
-        if types and any(kind not in _internals.PLAIN_TYPES for kind in types):
+        if types and any(map(_internals.unwraps_itself, types)):
             return NotImplemented  # the subclass unwraps itself, and its inner ops come back here
         known = _routes_by_id.get(id(func))
         if known is None:

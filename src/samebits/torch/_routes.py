@@ -175,10 +175,17 @@ def _foreach(op: Op) -> Route:
     if single is None:
         return _integers_only(op)
 
+    def call(*row: Any, **kwargs: Any) -> Tensor:
+        if name.startswith("addc") and len(row) == 4:  # the single op takes its factor only by name
+            return single(*row[:3], value=row[3])
+        return single(*row, **kwargs)
+
     def each(*args: Any, **kwargs: Any) -> list[Tensor] | None:
+        if name.startswith("addc") and isinstance(args[-1], Tensor):
+            args = (*args[:-1], args[-1].tolist())
         count = len(next(value for value in args if type(value) is list))
         columns = [value if type(value) is list else [value] * count for value in args]
-        results = [single(*row, **kwargs) for row in zip(*columns, strict=True)]
+        results = [call(*row, **kwargs) for row in zip(*columns, strict=True)]
         return None if name.endswith("_") else results
 
     return _inside_mode(each)

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, TypeVar, cast
 
 from torch.nn import Module
@@ -10,7 +11,7 @@ from samebits.torch._block import invariant
 
 _M = TypeVar("_M", bound=Callable[..., Any])
 
-_ORIGINAL_CLASS = "_samebits_original_class"
+_ORIGINAL = "_samebits_original"
 
 
 def wrap(model: _M, allow: Iterable[str] = ()) -> _M:
@@ -24,24 +25,67 @@ def wrap(model: _M, allow: Iterable[str] = ()) -> _M:
     block = invariant(allow)
     if not isinstance(model, Module):
         return block(model)
-    base = getattr(type(model), _ORIGINAL_CLASS, type(model))
+    original = getattr(type(model), _ORIGINAL, (model,))[0]
+    wrapped = object.__new__(_subclass(type(original), original, block))
+    object.__setattr__(wrapped, "__dict__", vars(original))
+    return cast(_M, wrapped)
+
+
+def _subclass(base: type[Module], original: Module, block: invariant) -> type[Module]:
     # Libraries look a model's class up by name and module, so the subclass keeps both.
     members: dict[str, Any] = {
         "__module__": base.__module__,
         "__qualname__": base.__qualname__,
         "__doc__": base.__doc__,
-        "__reduce_ex__": lambda self, protocol: (wrap, (_sharing_state(self, base), sorted(block._allowed))),
+        "__call__": block(base.__call__),
+        "__reduce_ex__": lambda self, protocol: (wrap, (_unwrapped(self), sorted(block._allowed))),
         "__deepcopy__": None,  # so that copying goes through __reduce_ex__
-        _ORIGINAL_CLASS: base,
+        _ORIGINAL: (original,),
     }
-    for name in dir(base):
-        own = name in ("__call__", "forward") or not (name.startswith("_") or hasattr(Module, name))
-        if own and inspect.isfunction(method := inspect.getattr_static(base, name, None)):
-            members[name] = method if inspect.iscoroutinefunction(method) else block(method)
-    return cast(_M, _sharing_state(model, type(base)(base.__name__, (base,), members)))
+    for name in {"forward", *dir(base), *vars(original)}:
+        if name == "forward" or not (name.startswith("_") or hasattr(Module, name)):
+            member = inspect.getattr_static(original, name, None)
+            if (
+                name == "forward"
+                or inspect.isfunction(member)
+                or inspect.ismethod(member)
+                or isinstance(member, partial)
+            ):
+                members[name] = _Method(name, base, block)
+    if successor := getattr(base, "cls_to_become", None):  # a lazy module changes class at its first call
+        members["cls_to_become"] = _subclass(successor, original, block)
+    return cast(type[Module], type(base)(base.__name__, (base,), members))
 
 
-def _sharing_state(model: Module, cls: type[Module]) -> Module:
-    twin = object.__new__(cls)
-    object.__setattr__(twin, "__dict__", vars(model))
+def _unwrapped(wrapped: Module) -> Module:
+    """The original where it is still the same model: hooks and bound methods may refer to it."""
+    original, base = getattr(wrapped, _ORIGINAL)[0], type(wrapped).__mro__[1]
+    if vars(original) is vars(wrapped) and type(original) is base:
+        return original
+    twin = object.__new__(base)
+    object.__setattr__(twin, "__dict__", vars(wrapped))
     return twin
+
+
+class _Method:
+    """Wraps a method when it is looked up, since libraries such as accelerate replace them on the instance."""
+
+    def __init__(self, name: str, base: type, block: invariant) -> None:
+        self._name, self._base, self._block = name, base, block
+
+    def __get__(self, model: Module | None, owner: type) -> Any:
+        if model is not None and self._name in vars(model):
+            method = vars(model)[self._name]
+        else:
+            method = getattr(self._base, self._name) if model is None else self._bound(model)
+        return self._block(method) if callable(method) and not inspect.iscoroutinefunction(method) else method
+
+    def _bound(self, model: Module) -> Any:
+        member = inspect.getattr_static(self._base, self._name)
+        return member.__get__(model, self._base)
+
+    def __set__(self, model: Module, value: Any) -> None:
+        vars(model)[self._name] = value
+
+    def __delete__(self, model: Module) -> None:
+        del vars(model)[self._name]

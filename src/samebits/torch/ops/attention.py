@@ -7,6 +7,9 @@ from samebits.torch._table import Family, Unsupported
 
 family = Family("attention")
 
+# nn.TransformerEncoder asks this of a padding mask before it notices the mode.
+family.exact("_nested_tensor_from_mask_left_aligned")
+
 
 @family.kernel("_scaled_dot_product_flash_attention_for_cpu")
 def attention(
