@@ -69,7 +69,7 @@ def _mean(x: Tensor, /, dim: int, keepdim: bool = False) -> Tensor:
     return _core.sum(x, (dim,), keepdim, None, x.shape[dim])
 
 
-def _softmax(x: Tensor, /, dim: int, _stacklevel: int = 3, dtype: torch.dtype | None = None) -> Tensor:
+def _softmax(x: Tensor, /, dim: int, *, _stacklevel: int = 3, dtype: torch.dtype | None = None) -> Tensor:
     return _core.softmax(x, dim) if dtype is None or dtype is x.dtype else NotImplemented
 
 
