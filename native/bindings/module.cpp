@@ -27,8 +27,16 @@ NB_MODULE(_core, m) {
   using Environment = std::optional<FloatEnvironment>;
   nb::class_<Environment>(m, "FloatEnvironment")
       .def(nb::init<>())
-      .def("__enter__", [](Environment& self) { self.emplace(); })
-      .def("__exit__", [](Environment& self, const nb::args&) { self.reset(); });
+      .def("__enter__",
+           [](Environment& self) {
+             // A framework's workers inherit the mode of the thread that starts them, and its ops run on
+             // them.
+             if (self.emplace().changed()) openmp::standardise_team(true);
+           })
+      .def("__exit__", [](Environment& self, const nb::args&) {
+        if (self && self->changed()) openmp::standardise_team(false);
+        self.reset();
+      });
 
   m.attr("MAX_THREADS") = kMaxThreads;
   m.def("set_thread_count", [](int count, bool chosen) {

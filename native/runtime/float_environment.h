@@ -17,6 +17,8 @@ class FloatEnvironment {
   FloatEnvironment(const FloatEnvironment&) = delete;
   FloatEnvironment& operator=(const FloatEnvironment&) = delete;
 
+  [[nodiscard]] bool changed() const { return differs(); }
+
  private:
 #if defined(__x86_64__)
   using State = uint32_t;

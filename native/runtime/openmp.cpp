@@ -4,6 +4,9 @@
 #include <pthread.h>
 
 #include <atomic>
+#include <optional>
+
+#include "runtime/float_environment.h"
 
 namespace sb::openmp {
 namespace {
@@ -60,6 +63,17 @@ void run(int64_t count, FunctionRef<int64_t> task) {
   started_team = true;
   Job job{task, count};
   parallel(drain, &job, 0, 0);  // always the whole team: resizing it would end and restart threads
+}
+
+void standardise_team(bool standard) {
+  if (!attached || !usable()) return;
+  const auto each = [](void* wanted) {
+    thread_local std::optional<FloatEnvironment> environment;
+    environment.reset();
+    if (*static_cast<bool*>(wanted)) environment.emplace();
+  };
+  started_team = true;
+  parallel(each, &standard, 0, 0);
 }
 
 }  // namespace sb::openmp

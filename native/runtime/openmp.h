@@ -19,4 +19,7 @@ bool usable();
 // Tasks must not throw.
 void run(int64_t count, FunctionRef<int64_t> task);
 
+// Gives the whole team the standard floating-point environment, or gives each worker its own back.
+void standardise_team(bool standard);
+
 }  // namespace sb::openmp

@@ -161,6 +161,7 @@ def _run_off_cpu(op: Op, device: torch.device, args: tuple[Any, ...], kwargs: di
     # Loaders lay a model out on the meta device before they read its weights. That computes no values.
     if device.type == "meta" and (
         _internals.default_device_is_meta()
+        or op.namespace == "prims"  # torch works out the shapes of zero tangents this way
         or _routes.is_exact(op)
         or _internals.is_view(op)
         or torch.Tag.nondeterministic_seeded in op.tags

@@ -9,7 +9,7 @@ from torch import Tensor
 from samebits.torch import _internals
 from samebits.torch._bridge import FLOATS, INTEGERS
 from samebits.torch._internals import Op
-from samebits.torch._table import ENTRIES, Entry, Handler, Kind, Unsupported
+from samebits.torch._table import COMPLEX, ENTRIES, Entry, Handler, Kind, Unsupported
 
 # route(mode, args, kwargs) gives the op's result, or raises Unsupported.
 Route: TypeAlias = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
@@ -92,10 +92,12 @@ def _from_entry(op: Op, entry: Entry) -> Route:
 
     def route(mode: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         floating = False
-        for tensor in () if entry.unchecked else tensors_in(args, kwargs):
+        for tensor in tensors_in(args, kwargs):
             if tensor.dtype in FLOATS:
                 floating = True
             elif tensor.dtype not in INTEGERS:
+                if tensor.is_complex() and (on_complex := COMPLEX.get(_internals.op_name(op)[0])):
+                    return _inside_mode(on_complex)(mode, args, kwargs)
                 raise Unsupported(f"{NO_KERNEL} for {tensor.dtype}")
             if tensor.layout is not torch.strided or tensor.is_nested:
                 raise Unsupported(f"{NO_KERNEL} for sparse, nested or mkldnn tensors")

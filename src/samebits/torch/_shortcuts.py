@@ -114,6 +114,11 @@ def _attention(
     return _core.attention(q, k, v, attn_mask, is_causal, scale)
 
 
+def _zeros(*size: Any, **options: Any) -> Tensor:
+    result = torch.zeros(*size, **options)
+    return result if result.is_cpu else NotImplemented
+
+
 SHORTCUTS: dict[Any, Handler] = {
     **{function: function for name in _MOVEMENT.split() for function in _spellings(name)},
     **{function: _unary(getattr(_core, name)) for name in _UNARY.split() for function in _spellings(name)},
@@ -121,6 +126,7 @@ SHORTCUTS: dict[Any, Handler] = {
     **dict.fromkeys(_spellings("mean"), _mean),
     **dict.fromkeys(_spellings("addmm"), _addmm),
     **dict.fromkeys([*_spellings("softmax"), F.softmax], _softmax),
+    torch.zeros: _zeros,
     F.relu: _unary(_core.relu),
     F.silu: _unary(_core.silu),
     F.gelu: _gelu,

@@ -30,8 +30,6 @@ class Entry:
     # Whether the handler takes `out=`, which spares the in-place form a copy.
     takes_out: bool = False
     reason: str = ""
-    # Whether the handler wants every call, with complex, float8 or sparse tensors too.
-    unchecked: bool = False
 
 
 class Unsupported(Exception):
@@ -39,6 +37,9 @@ class Unsupported(Exception):
 
 
 ENTRIES: dict[str, Entry] = {}
+
+# Decompositions that take over from an op's handler when a tensor is complex, by the op's bare name.
+COMPLEX: dict[str, Handler] = {}
 
 # Functions that the function mode replaces whole, before torch picks a route by shape or CPU. A handler runs
 # above autograd with the dispatch mode on, and returns NotImplemented to let torch go ahead.
@@ -70,15 +71,6 @@ class Family:
 
     def decomposition(self, names: str, *, integers: bool = False) -> Callable[[_H], _H]:
         return self._decorator(names, Kind.DECOMPOSITION, integers, False)
-
-    def unchecked(self, names: str, kind: Kind = Kind.KERNEL) -> Callable[[_H], _H]:
-        """For a handler that looks at dtypes and layouts itself."""
-
-        def register(handler: _H) -> _H:
-            _add(names, Entry(kind, self._name, handler, integers=True, unchecked=True))
-            return handler
-
-        return register
 
     def _decorator(self, names: str, kind: Kind, integers: bool, takes_out: bool) -> Callable[[_H], _H]:
         def register(handler: _H) -> _H:
