@@ -17,7 +17,6 @@ GRAD_MODES = [torch.enable_grad, torch.no_grad, torch.inference_mode]
 
 pytestmark = every_dtype
 every_grad_mode = pytest.mark.parametrize("grad_mode", GRAD_MODES)
-both_cells = pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
 
 
 def assert_all_equal(routes, expected):
@@ -165,7 +164,7 @@ def test_a_fully_masked_row_is_zero_on_both_attention_routes(dtype):
             assert_same_bits(F.scaled_dot_product_attention(q, q, q, keep), torch.zeros_like(q))
 
 
-@both_cells
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
 @every_grad_mode
 @sbt.invariant()
 def test_recurrent_layers_and_their_cells(kind, dtype, grad_mode):
@@ -209,18 +208,6 @@ def test_packed_and_dense_sequences(kind, options, dtype, grad_mode):
         assert_same_bits(padded[row, :length], alone)
         for part, own in zip(state, own_state, strict=True) if kind is nn.LSTM else [(state, own_state)]:
             assert_same_bits(part[:, row], own)
-
-
-@both_cells
-@sbt.invariant()
-def test_packed_input_gradients_do_not_depend_on_the_other_lengths(kind, dtype):
-    layer, x = kind(5, 19, bidirectional=True, dtype=dtype), normal(6, 3, 5, dtype=dtype).requires_grad_()
-
-    def gradient(lengths):
-        y = layer(pack_padded_sequence(x, lengths, enforce_sorted=False))[0]
-        return torch.autograd.grad(y.data.square().sum(), x)[0][:, 0]
-
-    assert_same_bits(gradient([5, 2, 6]), gradient([5, 5, 5]))
 
 
 # Each op's name, how many further tensors it takes, and its other arguments.

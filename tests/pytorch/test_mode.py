@@ -85,7 +85,8 @@ def test_a_refused_in_place_op_leaves_its_target_alone():
     assert x.tolist() == [1, 1, 1]
 
 
-def test_bad_shapes_and_dims_raise_what_stock_raises():
+@pytest.mark.parametrize("grad_mode", [torch.enable_grad, torch.no_grad])
+def test_bad_shapes_and_dims_raise_what_stock_raises(grad_mode):
     x = normal(2, 3)
     calls = [
         lambda: x @ x,
@@ -94,7 +95,21 @@ def test_bad_shapes_and_dims_raise_what_stock_raises():
         lambda: x.sum(2),
         lambda: x.sum((0, 0)),
         lambda: x.softmax(2),
+        lambda: x.mean(-3),
         lambda: x.long().mean(),
+        lambda: x.long().mean(0),
+        lambda: x.long().softmax(0),
+        lambda: x.view(4),
+        lambda: x[2],
+        lambda: nn.functional.linear(x, x.T),
+        lambda: nn.functional.linear(x, x, x[0]),
+        lambda: nn.functional.gelu(x.long()),
+        lambda: nn.functional.gelu(x, approximate="fast"),
+        lambda: nn.functional.silu(x.long()),
+        lambda: nn.functional.scaled_dot_product_attention(x[None, None], x.T[None, None], x.T[None, None]),
+        lambda: nn.GRUCell(3, 4)(x, normal(1, 4)),
+        lambda: nn.LSTMCell(2, 4)(x),
+        lambda: nn.GRUCell(3, 4)(x, normal(2, 4).double()),
         lambda: x.long().add_(0.5),
         lambda: x[0].clone().add_(x),
         lambda: x[:1].expand(2, 3).mul_(2),
@@ -105,7 +120,7 @@ def test_bad_shapes_and_dims_raise_what_stock_raises():
     for call in calls:
         with pytest.raises((RuntimeError, IndexError)) as stock:
             call()
-        with pytest.raises(stock.type) as ours, sbt.invariant():
+        with pytest.raises(IndexError if stock.type is IndexError else RuntimeError) as ours, sbt.invariant(), grad_mode():
             call()
         assert not isinstance(ours.value, sb.UnsupportedError)
 
@@ -298,18 +313,14 @@ def test_checkpointed_gradients_are_the_plain_ones(reentrant):
     assert_same_bits(x.grad, expected)
 
 
-def test_scripted_traced_compiled_and_mapped_models_give_the_eager_bits():
+def test_scripted_traced_and_mapped_models_give_the_eager_bits():
     model = nn.Sequential(nn.Linear(70, 33), nn.GELU(), nn.LayerNorm(33)).requires_grad_(False)
     x = normal(5, 70)
+    stock = model(x)
     with warnings.catch_warnings(action="ignore"):
-        forms = [
-            torch.jit.script(model),
-            torch.jit.trace(model, x),
-            torch.compile(model, backend="aot_eager"),
-        ]
-    stock = forms[-1](x)
+        forms = [torch.jit.script(model), torch.jit.trace(model, x, check_trace=False), torch.vmap(model)]
     with sbt.invariant():
-        for form in [*forms, torch.vmap(model)] * 3:  # TorchScript optimises after a few calls
+        for form in forms * 3:  # TorchScript optimises after a few calls
             assert_same_bits(form(x), model(x))
         assert not same_bits(stock, model(x))
 

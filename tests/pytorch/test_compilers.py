@@ -1,0 +1,84 @@
+"""Compiled code that meets the block runs on our kernels, or is refused."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch import nn
+
+import samebits.torch as sbt
+from bits import assert_same_bits, same_bits
+from pytorch.support import is_on, normal
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning:torch._dynamo")
+
+# The fuser is global, and so is the guard against it.
+WITH_THE_FUSER = """
+import pytest, torch, samebits as sb, samebits.torch as sbt
+torch._C._jit_override_can_fuse_on_cpu(True)
+torch._C._jit_set_te_must_use_llvm_cpu(False)
+source = "def f(x):\\n    return (x * 1.5 + 0.1).sigmoid().tanh()"
+fresh, warm = (torch.jit.CompilationUnit(source).f for _ in range(2))
+x = torch.linspace(-3, 3, 500)
+for _ in range(4):
+    stock = warm(x)
+assert "TensorExpr" in str(torch.jit.last_executed_optimized_graph())
+with sbt.invariant():
+    expected = (x * 1.5 + 0.1).sigmoid().tanh()
+    assert not torch.equal(stock, expected)
+    assert all(torch.equal(fresh(x), expected) for _ in range(4))
+    with pytest.raises(sb.UnsupportedError, match="TorchScript fused f"):
+        warm(x)
+assert torch.equal(warm(x), stock)
+"""
+
+
+@pytest.fixture
+def model():
+    yield nn.Sequential(nn.Linear(70, 33), nn.GELU(), nn.LayerNorm(33)).requires_grad_(False)
+    torch.compiler.reset()
+
+
+def opaque_backend(graph, example_inputs):
+    """Stands for a backend that generates code: no mode sees its ops."""
+
+    def run(*inputs):
+        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+            return graph(*inputs)
+
+    return run
+
+
+def test_fused_torchscript_is_avoided_or_refused():
+    result = subprocess.run([sys.executable, "-c", WITH_THE_FUSER], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("grad_mode", [torch.enable_grad, torch.no_grad])
+@pytest.mark.parametrize("warm", [False, True])
+def test_a_compiled_model_runs_eagerly_in_the_block(model, warm, grad_mode):
+    compiled, x = torch.compile(model, backend=opaque_backend), normal(5, 70)
+    with grad_mode():
+        stock = compiled(x) if warm else model(x)
+        with sbt.invariant():
+            assert_same_bits(compiled(x), model(x))
+            assert not same_bits(stock, model(x))
+        assert_same_bits(compiled(x), stock)
+
+
+def with_block(model):
+    def predict(x):
+        with sbt.invariant():
+            return model(x)
+
+    return predict
+
+
+@pytest.mark.parametrize("enter", [with_block, sbt.wrap, lambda model: sbt.invariant()(model.forward)], ids=["with", "wrap", "decorator"])
+def test_a_block_inside_compiled_code_still_holds(model, enter):
+    x = normal(5, 70)
+    compiled, expected = torch.compile(enter(model), backend=opaque_backend), with_block(model)(x)
+    for _ in range(2):
+        assert_same_bits(compiled(x), expected)
+    assert not is_on()
