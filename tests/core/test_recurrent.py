@@ -76,3 +76,12 @@ def test_large_layers_match_the_reference_and_float64(gates, sizes, dtype, rng):
     if inputs < 100 or dtype == np.float32:  # the reference is slow
         assert_row_matches(-1, (y[:, -1], *last), x[:, -1], h, c, weights, False)
     assert_close(last[0], in_float64(*map(wide, (x, h, c, *weights))), 8 if dtype.itemsize == 2 else 40)
+
+
+def test_keras_bias_is_added_after_both_products(dtype, rng):
+    x, h, c, w_x, w_h, bias = (
+        normal(rng, n, dtype) for n in [(4, 1, 5), (1, 19), (1, 19), (76, 5), (76, 19), 76]
+    )
+    last_h, last_c = everywhere(_core.recurrent, x, np.empty((4, 1, 19), dtype), h, c, w_x, w_h, bias=bias)
+    _, *expected = reference.sequence(x[:, 0], h[0], c[0], w_x, w_h, bias=bias)
+    assert_same_bits(np.concatenate([last_h, last_c]), np.stack(expected))

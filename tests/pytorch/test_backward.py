@@ -43,7 +43,9 @@ GRAPHS = {
     "into an old tensor": written_into_an_old_tensor,
     "a custom function": lambda x, buffer: Square.apply(x),
     "a checkpoint": lambda x, buffer: checkpoint(lambda y: (y @ y).exp() @ y, x, use_reentrant=False),
-    "a reentrant checkpoint": lambda x, buffer: checkpoint(lambda y: (y @ y).exp() @ y, x, use_reentrant=True),
+    "a reentrant checkpoint": lambda x, buffer: checkpoint(
+        lambda y: (y @ y).exp() @ y, x, use_reentrant=True
+    ),
 }
 
 

@@ -18,7 +18,7 @@ WITH_THE_FUSER = """
 import pytest, torch, samebits as sb, samebits.torch as sbt
 torch._C._jit_override_can_fuse_on_cpu(True)
 torch._C._jit_set_te_must_use_llvm_cpu(False)
-source = "def f(x):\\n    return (x * 1.5 + 0.1).sigmoid().tanh()"
+source = "def f(x):\\n    return (x * 1.5 + 0.1).sigmoid().tanh()\\n"
 fresh, warm = (torch.jit.CompilationUnit(source).f for _ in range(2))
 x = torch.linspace(-3, 3, 500)
 for _ in range(4):
@@ -75,7 +75,11 @@ def with_block(model):
     return predict
 
 
-@pytest.mark.parametrize("enter", [with_block, sbt.wrap, lambda model: sbt.invariant()(model.forward)], ids=["with", "wrap", "decorator"])
+@pytest.mark.parametrize(
+    "enter",
+    [with_block, sbt.wrap, lambda model: sbt.invariant()(model.forward)],
+    ids=["with", "wrap", "decorator"],
+)
 def test_a_block_inside_compiled_code_still_holds(model, enter):
     x = normal(5, 70)
     compiled, expected = torch.compile(enter(model), backend=opaque_backend), with_block(model)(x)

@@ -120,7 +120,11 @@ def test_bad_shapes_and_dims_raise_what_stock_raises(grad_mode):
     for call in calls:
         with pytest.raises((RuntimeError, IndexError)) as stock:
             call()
-        with pytest.raises(IndexError if stock.type is IndexError else RuntimeError) as ours, sbt.invariant(), grad_mode():
+        with (
+            pytest.raises(IndexError if stock.type is IndexError else RuntimeError) as ours,
+            sbt.invariant(),
+            grad_mode(),
+        ):
             call()
         assert not isinstance(ours.value, sb.UnsupportedError)
 

@@ -70,7 +70,9 @@ def test_a_packed_rows_gradients_are_those_of_the_row_alone(kind, dtype):
 def test_no_setting_or_checkpoint_changes_a_gradient(kind, dtype):
     arguments = problem(kind, dtype, rows=101)
     expected = gradients(*arguments)
-    results = [gradients(*arguments, function=partial(checkpoint, run, use_reentrant=r)) for r in (False, True)]
+    results = [
+        gradients(*arguments, function=partial(checkpoint, run, use_reentrant=r)) for r in (False, True)
+    ]
     for setting in [torch_threads(1), torch_threads(5), own_threads(2), *map(using, ISAS)]:
         with setting:
             results.append(gradients(*arguments))

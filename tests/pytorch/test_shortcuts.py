@@ -42,7 +42,9 @@ CALLS = {
     "dropout": lambda x, w: F.dropout(x, 0.5, False),
     "attention": lambda x, w: attend(x, x, x, is_causal=True),
     "attention with masks": lambda x, w: attend(x, x, x, w) + attend(x, x, x, w > 0, scale=0.3),
-    "attention with a float32 mask": lambda x, w: attend(x, x, x, w.to(torch.promote_types(x.dtype, torch.float32))),
+    "attention with a float32 mask": lambda x, w: attend(
+        x, x, x, w.to(torch.promote_types(x.dtype, torch.float32))
+    ),
     "attention in groups": lambda x, w: attend(x, x[:, :2], x[:, 2:], enable_gqa=True),
     "attention that broadcasts": lambda x, w: attend(x, x[:1, :1], x[1:, :1]),
     "attention of three dims": lambda x, w: attend(x[0], x[1], x[1]),

@@ -27,11 +27,17 @@ def _gru_cell(from_x, from_h, h):
     return round_to((widen(h) - n) * sigmoid(hz + xz) + n, h.dtype)
 
 
-def sequence(x, h, c, w_x, w_h, bias_x=None, bias_h=None, reverse=False):
-    """An LSTM, or a GRU if c is None, on x [steps, inputs]. Returns every h, and the last h and c."""
+def sequence(x, h, c, w_x, w_h, bias_x=None, bias_h=None, reverse=False, bias=None):
+    """An LSTM, or a GRU if c is None, on x [steps, inputs]. Returns every h, and the last h and c.
+
+    `bias` is Keras's one LSTM bias.
+    """
     y = np.empty((len(x), len(h)), x.dtype)
     for t in reversed(range(len(x))) if reverse else range(len(x)):
         from_x, from_h = _project(x[t], w_x, bias_x), _project(h, w_h, bias_h)
-        h, c = (_gru_cell(from_x, from_h, h), None) if c is None else _lstm_cell(from_h + from_x, c)
+        if c is None:
+            h = _gru_cell(from_x, from_h, h)
+        else:
+            h, c = _lstm_cell(from_h + from_x if bias is None else (from_x + from_h) + widen(bias), c)
         y[t] = h
     return y, h, c
