@@ -12,7 +12,7 @@ from variation import using
 import samebits as sb
 import samebits.torch as sbt
 
-quick = settings(derandomize=True, deadline=None, max_examples=150, database=None)
+quick = settings(max_examples=150)
 
 
 def sample(*shape, dtype=torch.float64):

@@ -7,10 +7,6 @@ from variation import ISAS, using
 import samebits.tensorflow as sbtf
 
 
-def normal(*shape, seed=0, dtype=np.float32):
-    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
-
-
 def arrays(result):
     return [np.asarray(tf.convert_to_tensor(leaf)) for leaf in tf.nest.flatten(result)]
 
@@ -50,11 +46,3 @@ def assert_invariant(fn, x):
     for threads in (1, 3):
         with using(threads=threads):
             assert_same_bits(fn(np.concatenate([x] * 15)), [np.concatenate([part] * 15) for part in whole])
-
-
-def randomise(model):
-    """Biases and statistics start as zeros and ones, which would hide faults."""
-    for seed, weight in enumerate(model.weights):
-        values = 0.4 * normal(*weight.shape, seed=seed)
-        weight.assign(np.abs(values) + 0.5 if "variance" in weight.name else values)
-    return model

@@ -9,6 +9,8 @@ import tensorflow as tf
 
 from samebits.tensorflow import _internals
 
+_PLAIN_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+
 
 class _Identity:
     """Stands for an object in a key, without keeping it alive."""
@@ -46,12 +48,16 @@ def _is_composite(leaf: Any) -> bool:
     return isinstance(leaf, _internals.CompositeTensor) and not _is_variable(leaf)
 
 
-def _as_tensor(leaf: Any) -> tf.Tensor:
+def _as_tensor(leaf: Any) -> Any:
+    """An array of floats stays as it is, since converting it would copy it."""
     if isinstance(leaf, tf.Tensor):
         return leaf
     if isinstance(leaf, np.ma.MaskedArray):
         raise TypeError("samebits would ignore the mask of a masked array; pass x.filled(value)")
-    return tf.convert_to_tensor(np.asarray(leaf))
+    array = np.asarray(leaf)
+    if array.dtype.kind == "O" and array.size and not isinstance(array.flat[0], str | bytes):
+        raise TypeError(f"expected numbers or strings, but a {type(leaf).__name__} holds {array.flat[0]!r}")
+    return array if array.dtype in _PLAIN_FLOATS else tf.convert_to_tensor(array)
 
 
 def _key_of(leaf: Any) -> Hashable:
@@ -85,7 +91,7 @@ class Arguments:
 
     def key(self, any_batch: bool) -> Hashable:
         """With `any_batch`, the size of each tensor's first axis is left out."""
-        return self.fixed, any_batch, *((x.dtype, _shape(x, any_batch)) for x in self.tensors)
+        return self.fixed, any_batch, *((tf.as_dtype(x.dtype), _shape(x, any_batch)) for x in self.tensors)
 
     def specs(self, any_batch: bool) -> list[tf.TensorSpec]:
         return [tf.TensorSpec(_shape(x, any_batch), x.dtype) for x in self.tensors]
@@ -103,7 +109,7 @@ def _replace(leaf: Any, tensors: Iterator[tf.Tensor]) -> Any:
 
 
 def _shape(x: tf.Tensor, any_batch: bool) -> tuple[int | None, ...] | None:
-    if x.shape.rank is None:
+    if isinstance(x, tf.Tensor) and x.shape.rank is None:
         return None
     shape = tuple(x.shape)
     return (None, *shape[1:]) if any_batch and shape else shape

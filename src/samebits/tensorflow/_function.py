@@ -56,7 +56,8 @@ class Function:
             args, kwargs = self._conform(self._signature, args, kwargs)
         arguments = Arguments(args, kwargs)
         if is_tracing():
-            return _internals.call_traced(self._fn, *arguments.rebuild(arguments.tensors), self._autograph)
+            args, kwargs = arguments.rebuild([*map(tf.convert_to_tensor, arguments.tensors)])
+            return _internals.call_traced(self._fn, args, kwargs, self._autograph)
         trace = self._trace(arguments, any_batch=True) or self._trace(arguments, any_batch=False)
         assert trace is not None
         return trace(arguments.tensors, observer)

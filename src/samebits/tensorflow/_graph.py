@@ -46,6 +46,8 @@ class Node:
     inputs: list[Value]
     outputs: list[Value]
     graphs: list["Graph"] = field(default_factory=list)
+    # The nodes that a fused node stands for.
+    parts: Sequence["Node"] = ()
     # The inputs whose memory nothing else refers to, so that the result may overwrite it.
     spare: Sequence[int] = ()
 

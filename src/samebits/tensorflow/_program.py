@@ -1,6 +1,5 @@
 """Compiles a graph into straight-line Python: one call a node, with each value dropped after its last use."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -28,7 +27,6 @@ def compile_graph(graph: Graph, observer: Observer | None = None) -> Kernel:
     """A function from the graph's inputs to a tuple of its outputs. To an observer, no op is fused."""
     if observer is None:
         graph = _fusion.fuse(graph)
-        _find_spare_inputs(graph)
     scope: dict[str, Any] = {}
     names = {value: f"v{i}" for i, value in enumerate(graph.inputs)}
 
@@ -112,10 +110,3 @@ def _from_table(node: Node) -> Kernel:
     if len(node.outputs) == 1:
         return lambda *inputs: node.run_stock(inputs)[0]
     return lambda *inputs: node.run_stock(inputs)
-
-
-def _find_spare_inputs(graph: Graph) -> None:
-    uses = Counter([*graph.outputs, *(value for node in graph.nodes for value in node.inputs)])
-    fresh = {node.outputs[0] for node in graph.nodes if node.type in ENTRIES and ENTRIES[node.type].fresh}
-    for node in graph.nodes:
-        node.spare = [i for i, value in enumerate(node.inputs) if value in fresh and uses[value] == 1]

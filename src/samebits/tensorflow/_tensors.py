@@ -33,15 +33,19 @@ class Variable:
         self.value = value
 
 
+class _Memory(np.ndarray[Any, Any]):
+    """Marks memory that a program allocated, as opposed to an argument's."""
+
+
 def aligned_empty(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
-    size = math.prod(shape) * dtype.itemsize
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % _ALIGNMENT
-    return memory[start : start + size].view(dtype).reshape(shape)
+    memory = _Memory(math.prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _ALIGNMENT)
 
 
-def to_array(tensor: tf.Tensor) -> Array:
+def to_array(tensor: tf.Tensor | Array) -> Array:
     """Without a copy. Handles and variants, which only stock ops can read, stay tensors."""
+    if type(tensor) is np.ndarray:
+        return tensor
     dtype = tensor.dtype
     if dtype is tf.resource or dtype is tf.variant:
         return tensor
@@ -59,14 +63,13 @@ def to_tensor(value: Array, dtype: tf.DType, give: bool = False) -> tf.Tensor:
 
 
 def _can_give(array: Array) -> bool:
-    # Only memory from aligned_empty is known to be the program's own, rather than an input's.
-    owner = array.base
+    owner = array
+    while type(owner) is np.ndarray:
+        owner = owner.base
     return (
-        type(owner) is np.ndarray
-        and owner.dtype == np.uint8
+        isinstance(owner, _Memory)
         and owner.size == array.nbytes + _ALIGNMENT
         and array.dtype.kind == "f"
         and array.flags.writeable
         and array.flags.c_contiguous
-        and array.ctypes.data % _ALIGNMENT == 0
     )

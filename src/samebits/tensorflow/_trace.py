@@ -69,6 +69,7 @@ class Trace:
 
         if tf.executing_eagerly() and not _internals.is_recording():
             return callback(body, values, self._dtypes)
+        values = [*map(tf.convert_to_tensor, values)]
         floats = [i for i, value in enumerate(values) if value.dtype.is_floating]
 
         def forward(*_: tf.Tensor) -> tuple[list[tf.Tensor], Callable[..., Any]]:

@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -39,22 +40,27 @@ _BINARY: dict[str, tuple[str, Kernel]] = {
     "Atan2": ("atan2", NotImplemented),
 }
 
+# The ops that are one step of a formula, with that step's name.
+STEPS = _UNARY | {op_type: names[0] for op_type, names in _BINARY.items()} | {"BiasAdd": "add"}
+
 
 def binary_kernel(op_type: str, dtype: tf.DType) -> Kernel:
     floats, integers = _BINARY[op_type]
     return getattr(_core, floats) if dtype in FLOATS else integers if dtype.is_integer else NotImplemented
 
 
-def _result_for(inputs: tuple[Array, ...], spare: Any) -> Array:
-    """Memory for a large result: a spent input's, or else memory that TensorFlow can take over."""
-    shape = inputs[0].shape
-    if inputs[-1].shape != shape:
-        shape = np.broadcast_shapes(shape, inputs[-1].shape)
+def memory_for(inputs: Sequence[Array], spare: Sequence[int]) -> Array:
+    """For a large result: a spent input's, or else memory that TensorFlow can take over without a copy."""
+    shape = np.broadcast(*inputs).shape
     for i in spare:
         if inputs[i].shape == shape:
             return inputs[i]
     largest = max(inputs, key=lambda x: x.size)
-    return aligned_empty(shape, largest.dtype) if largest.flags.c_contiguous else None
+    strides = [
+        stride for stride, size in zip(largest.strides, largest.shape, strict=True) if stride and size > 1
+    ]
+    # Otherwise the kernel allocates, in its input's order.
+    return aligned_empty(shape, largest.dtype) if strides == sorted(strides, reverse=True) else None
 
 
 @family.kernel(" ".join(_UNARY), fresh=True)
@@ -62,7 +68,7 @@ def unary(node: Node) -> Kernel:
     if node.outputs[0].dtype not in FLOATS:
         return NotImplemented
     kernel, spare = getattr(_core, _UNARY[node.type]), node.spare
-    return lambda x: kernel(x) if x.size < LARGE else kernel(x, _result_for((x,), spare))
+    return lambda x: kernel(x) if x.size < LARGE else kernel(x, memory_for((x,), spare))
 
 
 @family.kernel(" ".join(_BINARY), fresh=True)
@@ -71,7 +77,7 @@ def binary(node: Node) -> Kernel:
     kernel = binary_kernel(node.type, dtype)
     if dtype not in FLOATS:
         return kernel
-    return lambda a, b: kernel(a, b) if a.size < LARGE > b.size else kernel(a, b, _result_for((a, b), spare))
+    return lambda a, b: kernel(a, b) if a.size < LARGE > b.size else kernel(a, b, memory_for((a, b), spare))
 
 
 def _add(a: Array, b: Array) -> Array:
@@ -98,7 +104,7 @@ def bias_add(node: Node) -> Kernel:
         if first:
             bias = bias.reshape(-1, *[1] * (x.ndim - 2))
         return (
-            add(x, bias, _result_for((x, bias), spare))
+            add(x, bias, memory_for((x, bias), spare))
             if x.size >= LARGE and dtype in FLOATS
             else add(x, bias)
         )
@@ -143,7 +149,7 @@ _COMPOSITES: dict[str, Kernel] = {
 }
 
 
-@family.kernel(" ".join(_COMPOSITES))
+@family.kernel(" ".join(_COMPOSITES), fresh=True)
 def composite(node: Node) -> Kernel:
     return _COMPOSITES[node.type] if node.outputs[0].dtype in FLOATS else NotImplemented
 

@@ -47,20 +47,24 @@ class Layout:
 
 def _weight(node: Node, filters: Array, channels: int) -> tuple[Array, int]:
     """From [*taps, in, out], or a depthwise [*taps, in, multiplier], to our layout and the group count."""
-    if node.type.startswith("Depthwise"):
+    if node.op.type.startswith("Depthwise"):
         filters = filters.reshape(*filters.shape[:-2], 1, -1)
     return np.moveaxis(filters, (-1, -2), (0, 1)), max(channels // max(filters.shape[-2], 1), 1)
 
 
-@family.kernel("Conv2D Conv3D DepthwiseConv2dNative")
+def convolve(node: Node, x: Array, filters: Array, geometry: Geometry, channels_last: bool) -> Array:
+    weight, groups = _weight(node, filters, x.shape[1])
+    return convolution.convolve(x, weight, None, geometry, groups, channels_last)
+
+
+@family.kernel("Conv2D Conv3D DepthwiseConv2dNative", fresh=True)
 def forward(node: Node) -> Kernel:
     layout = Layout(node)
 
     def run(x: Array, filters: Array) -> Array:
         x = layout.inward(x)
-        weight, groups = _weight(node, filters, x.shape[1])
-        geometry = layout.geometry(x.shape[2:], weight.shape[2:])
-        return layout.outward(convolution.convolve(x, weight, None, geometry, groups, layout.channels_last))
+        geometry = layout.geometry(x.shape[2:], filters.shape[:-2])
+        return layout.outward(convolve(node, x, filters, geometry, layout.channels_last))
 
     return run
 
@@ -90,7 +94,7 @@ def filter_gradient(node: Node) -> Kernel:
 
     def run(x: Array, shape: Array, grad: Array) -> Array:
         x, (*taps, inputs, _) = layout.inward(x), shape.tolist()
-        groups = inputs if node.type.startswith("Depthwise") else x.shape[1] // inputs
+        groups = inputs if node.op.type.startswith("Depthwise") else x.shape[1] // inputs
         geometry = layout.geometry(x.shape[2:], taps)
         result = convolution.weight_gradient(x, layout.inward(grad), geometry, taps, groups)
         return np.moveaxis(result, (0, 1), (-1, -2)).reshape(shape.tolist())

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from samebits import _core
 from samebits.ops.arrays import Array
 from samebits.tensorflow._graph import Node
 from samebits.tensorflow._table import Family, Kernel, Kind
@@ -47,7 +48,10 @@ def gather_nd(x: Array, indices: Array) -> Array:
 
 
 def _add_rows(table: Array, rows: Array, updates: Array) -> None:
-    np.add.at(table, rows, updates)
+    if table.dtype.kind in "iu":
+        np.add.at(table, rows, updates)
+    else:
+        _core.scatter_add(table, 0, rows.reshape(-1, *[1] * (table.ndim - 1)), updates)
 
 
 def _set_rows(table: Array, rows: Array, updates: Array) -> None:

@@ -61,9 +61,9 @@ class TensorList:
         return np.stack([self.zeros(hint, dtype) if item is None else item for item in items])
 
     def checked(self, index: Array) -> int:
-        if not 0 <= index < len(self.items):
-            raise IndexError(f"index {index} is outside a tensor list of {len(self.items)} items")
-        return int(index)
+        if not 0 <= (at := int(index)) < len(self.items):
+            raise IndexError(f"index {at} is outside a tensor list of {len(self.items)} items")
+        return at
 
 
 def _shape(x: Array) -> Shape:

@@ -75,7 +75,7 @@ def _contract(
     return product.reshape(product.shape[:n] + heights + widths), [*batch, *rows, *columns]
 
 
-@family.kernel("Einsum")
+@family.kernel("Einsum", fresh=True)
 def einsum(node: Node) -> Kernel:
     if node.outputs[0].dtype not in FLOATS:
         return NotImplemented
@@ -88,6 +88,7 @@ def einsum(node: Node) -> Kernel:
         kept = _labels(wanted, len(wanted.replace("...", "")) + hidden)
         if len(operands) == 1:
             result, order = _simplify(operands[0], labels[0], kept)
+            result = np.array(result)
         else:
             left, right = (_simplify(operands[i], labels[i], kept + labels[1 - i]) for i in (0, 1))
             result, order = _contract(*left, *right, kept)

@@ -1,6 +1,9 @@
 """Shapes, slices and copies. Most results are views."""
 
+import functools
 import itertools
+import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,12 +13,13 @@ import tensorflow as tf
 from samebits.ops.arrays import Array
 from samebits.tensorflow._graph import Node
 from samebits.tensorflow._table import Family, Kernel, Kind
+from samebits.tensorflow._tensors import LARGE
 from samebits.tensorflow.ops import lists
 
 family = Family("movement")
 
 family.stock(
-    """MirrorPad ReverseSequence Roll SpaceToBatchND BatchToSpaceND SpaceToDepth DepthToSpace
+    """MirrorPad ReverseSequence Roll SpaceToDepth DepthToSpace
     ExtractImagePatches ExtractVolumePatches MatrixBandPart MatrixDiagV3 MatrixDiagPartV3 MatrixSetDiagV3 Diag
     DiagPart OneHot Bitcast DynamicPartition DynamicStitch ResizeNearestNeighbor SparseToDense
     RaggedTensorToTensor RaggedGather TensorStridedSliceUpdate"""
@@ -30,6 +34,11 @@ def _slices(begin: Array, sizes: Array, shape: Sequence[int]) -> tuple[slice, ..
     return index
 
 
+def _fill(sizes: Array, value: Array) -> Array:
+    shape = sizes.tolist()
+    return np.full(shape, value, value.dtype) if math.prod(shape) < LARGE else np.broadcast_to(value, shape)
+
+
 def _pad(x: Array, amounts: Array, value: Array = None) -> Array:
     if (amounts < 0).any():
         raise ValueError(f"paddings cannot be negative, as {amounts.tolist()} are")
@@ -37,6 +46,25 @@ def _pad(x: Array, amounts: Array, value: Array = None) -> Array:
     result = np.zeros(shape, x.dtype) if value is None else np.full(shape, value, x.dtype)
     result[_slices(amounts[:, 0], np.array(x.shape), shape)] = x
     return result
+
+
+def _space_to_batch(x: Array, blocks: Array, amounts: Array) -> Array:
+    """With `_batch_to_space`, how TensorFlow spells a dilated convolution."""
+    rank, rest = len(blocks), x.shape[len(blocks) + 1 :]
+    if amounts.any():
+        x = _pad(x, np.array([(0, 0), *amounts, *[(0, 0)] * len(rest)]))
+    sizes = (x.shape[1 : rank + 1] // blocks).tolist()
+    tiled = x.reshape(len(x), *itertools.chain(*zip(sizes, blocks, strict=True)), *rest)
+    tiled = np.moveaxis(tiled, range(2, 2 * rank + 1, 2), range(rank))
+    return tiled.reshape(len(x) * blocks.prod(), *sizes, *rest)
+
+
+def _batch_to_space(x: Array, blocks: Array, crops: Array) -> Array:
+    rank, rows = len(blocks), len(x) // blocks.prod()
+    tiled = np.moveaxis(x.reshape(*blocks, rows, *x.shape[1:]), range(rank), range(2, 2 * rank + 1, 2))
+    sizes = x.shape[1 : rank + 1] * blocks
+    whole = tiled.reshape(rows, *sizes, *x.shape[rank + 1 :])
+    return whole[(slice(None), *_slices(crops[:, 0], sizes - crops.sum(1), sizes.tolist()))]
 
 
 def _broadcast_axes(a: Array, b: Array) -> list[Array]:
@@ -66,8 +94,10 @@ family.plain(
     BroadcastTo=lambda x, shape: np.broadcast_to(x, shape.tolist()),
     BroadcastArgs=lambda a, b: np.array(np.broadcast_shapes(tuple(a), tuple(b)), a.dtype),
     BroadcastGradientArgs=_broadcast_axes,
-    Fill=lambda shape, value: np.full(shape.tolist(), value, value.dtype),
+    Fill=_fill,
     OnesLike=lambda x: np.ones(x.shape, x.dtype),
+    SpaceToBatchND=_space_to_batch,
+    BatchToSpaceND=_batch_to_space,
     Pad=_pad,
     PadV2=_pad,
     Rank=lambda x: np.int32(x.ndim),
@@ -132,25 +162,26 @@ def unpack(node: Node) -> Kernel:
     return run
 
 
-def _cut(x: Array, axis: int, sizes: Sequence[int]) -> Any:
-    if sum(sizes) != x.shape[axis] or min(sizes) < 0:
-        raise ValueError(f"axis {axis} of shape {x.shape} cannot be split into sizes {list(sizes)}")
-    before = (slice(None),) * (axis % x.ndim)
+@functools.lru_cache(maxsize=1024)
+def _cutter(shape: tuple[int, ...], axis: int, sizes: tuple[int, ...]) -> Kernel:
+    if sum(sizes) != shape[axis] or min(sizes) < 0:
+        raise ValueError(f"axis {axis} of shape {shape} cannot be split into sizes {list(sizes)}")
+    before = (slice(None),) * (axis % len(shape))
     ends = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-    return x if len(sizes) == 1 else [x[(*before, slice(start, stop))] for start, stop in ends]
+    return operator.itemgetter(*((*before, slice(start, stop)) for start, stop in ends))
 
 
 @family.exact("Split")
 def split(node: Node) -> Kernel:
     count = node["num_split"]
-    return lambda axis, x: _cut(x, int(axis), [x.shape[axis] // count] * count)
+    return lambda axis, x: _cutter(x.shape, int(axis), (x.shape[axis] // count,) * count)(x)
 
 
 @family.exact("SplitV")
 def split_unevenly(node: Node) -> Kernel:
     def run(x: Array, sizes: Array, axis: Array) -> Any:
         rest = x.shape[axis] - int(sizes.sum()) - 1
-        return _cut(x, int(axis), [rest if size == -1 else size for size in sizes.tolist()])
+        return _cutter(x.shape, int(axis), tuple(rest if size == -1 else size for size in sizes.tolist()))(x)
 
     return run
 

@@ -22,7 +22,7 @@ def _axes(x: Array, axes: Array) -> tuple[int, ...]:
 
 def _product(x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
     """One running value in float64, an axis at a time, last first."""
-    result = x
+    result = _core.identity(x, None, DType.float64)
     for axis in reversed(axes):
         if x.shape[axis] == 0:
             result = np.ones((*result.shape[:axis], 1, *result.shape[axis + 1 :]))
@@ -61,7 +61,7 @@ _REDUCTIONS: dict[str, tuple[Kernel | None, Kernel | None]] = {
 }
 
 
-@family.kernel(" ".join(_REDUCTIONS))
+@family.kernel(" ".join(_REDUCTIONS), fresh=True)
 def reduction(node: Node) -> Kernel:
     kernel, keepdims = _REDUCTIONS[node.type][node.outputs[0].dtype not in FLOATS], node["keep_dims"]
     return (lambda x, axes: kernel(x, _axes(x, axes), keepdims)) if kernel else NotImplemented
