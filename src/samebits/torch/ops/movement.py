@@ -23,7 +23,7 @@ family.exact("""
 family.exact("""
     eq ne lt le gt ge equal isnan isinf isposinf isneginf isin signbit all any _is_all_true _is_any_true
     logical_and logical_or logical_xor logical_not
-    abs neg sign sgn copysign floor ceil trunc round.default frac frexp nextafter heaviside nan_to_num hash_tensor
+    neg sign copysign floor ceil trunc round.default frac frexp nextafter heaviside nan_to_num hash_tensor
 """)
 
 family.exact("""

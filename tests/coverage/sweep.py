@@ -1,0 +1,192 @@
+"""Runs PyTorch's own op and module samples under the mode in float32, forward and backward.
+
+    python tests/coverage/sweep.py [--samples N] [--only REGEX] [--digests]
+
+It prints a JSON verdict for each entry. `--digests` skips the comparisons: a second process runs it on other
+instruction sets.
+"""
+
+import argparse
+import copy
+import hashlib
+import json
+import re
+import sys
+import warnings
+from functools import partial
+
+import torch
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal.common_modules import module_db
+from torch.testing._internal.common_utils import noncontiguous_like, set_rng_seed
+from torch.utils._pytree import tree_leaves, tree_map
+
+import samebits as sb
+import samebits.torch as sbt
+
+LEFT_OUT = re.compile(r"(linalg|fft|special|signal|sparse)\.|_|torch\.ops\.aten\._|jiterator")
+UNINITIALISED = re.compile(r"(new_)?empty|resize_")
+READS_STORAGE = re.compile(r"as_strided")
+# Needed only to build samples.
+FACTORISATIONS = [
+    *("linalg_svd", "linalg_cholesky_ex", "linalg_lu_factor_ex", "linalg_slogdet", "linalg_det", "geqrf"),
+    *("linalg_lu", "lu_unpack", "linalg_eigh", "linalg_ldl_factor_ex", "linalg_inv_ex"),
+]
+
+
+def _thinned(samples, limit):
+    """Evenly spaced, since later samples exercise other options."""
+    if limit is None or len(samples) <= limit:
+        return samples
+    return [samples[(2 * i + 1) * len(samples) // (2 * limit)] for i in range(limit)]
+
+
+def _op_cases(info):
+    samples = info.sample_inputs("cpu", torch.float32, requires_grad=info.supports_autograd)
+    return [(lambda: info, (sample.input, *sample.args), sample.kwargs) for sample in samples]
+
+
+def _module_cases(info):
+    cases = []
+    for training in (False, True) if info.train_and_eval_differ else (True,):
+        for sample in info.module_inputs_func(info, "cpu", torch.float32, True, training):
+            if sample.forward_input is not None:
+                module = info.module_cls(*sample.constructor_input.args, **sample.constructor_input.kwargs)
+                make = partial(copy.deepcopy, module.train(training))
+                cases.append((make, sample.forward_input.args, sample.forward_input.kwargs))
+    return cases
+
+
+def entries(everything=False):
+    for info in op_db:
+        if torch.float32 in info.supported_dtypes("cpu") and (everything or not LEFT_OUT.match(info.name)):
+            yield f"op {info.full_name}", partial(_op_cases, info)
+    for info in module_db:
+        yield f"module {info.name}", partial(_module_cases, info)
+
+
+def _fresh(x, strided):
+    if not isinstance(x, torch.Tensor) or x.layout is not torch.strided:
+        return x
+    if strided:
+        return noncontiguous_like(x.detach().clone(memory_format=torch.contiguous_format)).requires_grad_(x.requires_grad)
+    return copy.deepcopy(x.detach()).requires_grad_(x.requires_grad)
+
+
+def _run(case, block, strided=False):
+    """The outputs, and the gradients of the inputs and parameters."""
+    make, *inputs = case
+    function = make()
+    args, kwargs = tree_map(partial(_fresh, strided=strided), inputs)
+    torch.manual_seed(0)
+    with block():
+        outputs = tree_leaves(function(*args, **kwargs))
+        parameters = list(function.parameters()) if isinstance(function, torch.nn.Module) else []
+        ends, starts = (
+            [x for x in values if isinstance(x, torch.Tensor) and x.requires_grad and x.layout is torch.strided]
+            for values in (outputs, [*tree_leaves((args, kwargs)), *parameters])
+        )
+        if not ends or not starts:
+            return outputs, []
+        seeds = [((torch.arange(y.numel()) * 5 % 7 - 2.5) / 4).view(y.shape).to(y.dtype) for y in ends]
+        return outputs, list(torch.autograd.grad(ends, starts, seeds, allow_unused=True))
+
+
+def _digest(results):
+    digest = hashlib.sha256()
+    for x in tree_leaves(results):
+        if isinstance(x, torch.Tensor):
+            x = x.detach().to_dense().resolve_conj().resolve_neg()
+            x = sb.digest(torch.view_as_real(x) if x.is_complex() else x)
+        digest.update(repr(x).encode())
+    return digest.hexdigest()
+
+
+def _check_close(ours, stock):
+    for mine, theirs in zip(tree_leaves(ours), tree_leaves(stock), strict=True):
+        if not isinstance(theirs, torch.Tensor):
+            assert mine == theirs or (mine != mine and theirs != theirs), f"{mine} is not {theirs}"
+        elif theirs.is_floating_point() or theirs.is_complex():
+            sizes = theirs.detach().to_dense().cdouble().abs().nan_to_num(0, 0, 0)
+            scale = max(float(sizes.max()) if sizes.numel() else 0, 1)
+            rounding = max(2e-5, torch.finfo(theirs.dtype).eps)
+            torch.testing.assert_close(mine, theirs, rtol=5 * rounding, atol=rounding * scale, equal_nan=True)
+        else:
+            torch.testing.assert_close(mine, theirs, rtol=0, atol=0)
+
+
+def _check_layout(ours, stock):
+    for mine, theirs in zip(ours, stock, strict=True):
+        if isinstance(theirs, torch.Tensor) and theirs.layout is torch.strided and theirs.is_contiguous():
+            assert mine.is_contiguous(), f"strides {mine.stride()} where stock's result is contiguous"
+
+
+def _check(name, case, ours):
+    if UNINITIALISED.match(name):
+        return
+    stock = _run(case, torch.enable_grad)
+    _check_close(ours[0], stock[0])
+    _check_layout(ours[0], stock[0])
+    _check_close(ours[1], stock[1])
+    torch.set_num_threads(2)
+    try:
+        assert _digest(_run(case, sbt.invariant)) == _digest(ours), "bits differ on two threads"
+    finally:
+        torch.set_num_threads(1)
+    if not READS_STORAGE.match(name):
+        assert _digest(_run(case, sbt.invariant, strided=True)) == _digest(ours), "bits differ when strided"
+
+
+def _stock_fails(case):
+    try:
+        _run(case, torch.enable_grad)
+    except Exception:
+        return True
+    return False
+
+
+def judge(name, make_cases, limit, compare):
+    """`refused` and `wrong` hold a message for each such sample."""
+    verdict = {"samples": 0, "refused": [], "wrong": []}
+    name, digests = name.split()[1], []
+    set_rng_seed(0)
+    try:
+        with sbt.invariant(allow=FACTORISATIONS):  # stock's own random inputs differ between CPUs
+            cases = make_cases()
+    except sb.UnsupportedError as error:
+        cases = []
+        verdict["refused"].append(str(error).partition(" (")[0])
+    for number, case in _thinned(list(enumerate(cases)), limit):
+        try:
+            ours = _run(case, sbt.invariant)
+            digests.append("" if UNINITIALISED.match(name) else _digest(ours))
+            if compare:
+                _check(name, case, ours)
+        except sb.UnsupportedError as error:
+            verdict["refused"].append(str(error).partition(" (")[0])
+        except Exception as error:
+            if _stock_fails(case):
+                continue
+            verdict["wrong"].append(f"sample {number}: {type(error).__name__}: {error}")
+        verdict["samples"] += 1
+    return {**verdict, "digest": _digest(digests)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--samples", type=int, help="at most this many for each entry")
+    parser.add_argument("--only", help="entries whose names match, among them those that are left out")
+    parser.add_argument("--digests", action="store_true")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
+    verdicts = {
+        name: judge(name, make_cases, options.samples, not options.digests)
+        for name, make_cases in entries(everything=options.only is not None)
+        if re.search(options.only or "", name)
+    }
+    json.dump(verdicts, sys.stdout, indent=1)
+
+
+if __name__ == "__main__":
+    main()
