@@ -19,14 +19,16 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.common_modules import module_db
 from torch.testing._internal.common_utils import noncontiguous_like, set_rng_seed
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 import samebits as sb
 import samebits.torch as sbt
 
 LEFT_OUT = re.compile(r"(linalg|fft|special|signal|sparse)\.|_|torch\.ops\.aten\._|jiterator")
 UNINITIALISED = re.compile(r"(new_)?empty|resize_")
-READS_STORAGE = re.compile(r"as_strided")
+READS_STORAGE = re.compile(r"as_strided|view_as_complex")
+# Stock's own float32 gradient can miss the tolerance here, and then its float64 result decides.
+IMPRECISE_ON_STOCK = re.compile(r"native_layer_norm|ctc_loss|CTCLoss")
 # Needed only to build samples.
 FACTORISATIONS = [
     *("linalg_svd", "linalg_cholesky_ex", "linalg_lu_factor_ex", "linalg_slogdet", "linalg_det", "geqrf"),
@@ -52,6 +54,7 @@ def _module_cases(info):
         for sample in info.module_inputs_func(info, "cpu", torch.float32, True, training):
             if sample.forward_input is not None:
                 module = info.module_cls(*sample.constructor_input.args, **sample.constructor_input.kwargs)
+                module.to(torch.float32)
                 make = partial(copy.deepcopy, module.train(training))
                 cases.append((make, sample.forward_input.args, sample.forward_input.kwargs))
     return cases
@@ -65,25 +68,33 @@ def entries(everything=False):
         yield f"module {info.name}", partial(_module_cases, info)
 
 
-def _fresh(x, strided):
+def _fresh(x, strided, wide):
     if not isinstance(x, torch.Tensor) or x.layout is not torch.strided:
         return x
+    if wide and x.dtype is torch.float32:
+        return x.detach().double().requires_grad_(x.requires_grad)
     if strided:
-        return noncontiguous_like(x.detach().clone(memory_format=torch.contiguous_format)).requires_grad_(x.requires_grad)
+        return noncontiguous_like(x.detach().clone(memory_format=torch.contiguous_format)).requires_grad_(
+            x.requires_grad
+        )
     return copy.deepcopy(x.detach()).requires_grad_(x.requires_grad)
 
 
-def _run(case, block, strided=False):
+def _run(case, block, strided=False, wide=False):
     """The outputs, and the gradients of the inputs and parameters."""
     make, *inputs = case
     function = make()
-    args, kwargs = tree_map(partial(_fresh, strided=strided), inputs)
+    args, kwargs = tree_map(partial(_fresh, strided=strided, wide=wide), inputs)
     torch.manual_seed(0)
     with block():
         outputs = tree_leaves(function(*args, **kwargs))
         parameters = list(function.parameters()) if isinstance(function, torch.nn.Module) else []
         ends, starts = (
-            [x for x in values if isinstance(x, torch.Tensor) and x.requires_grad and x.layout is torch.strided]
+            [
+                x
+                for x in values
+                if isinstance(x, torch.Tensor) and x.requires_grad and x.layout is torch.strided
+            ]
             for values in (outputs, [*tree_leaves((args, kwargs)), *parameters])
         )
         if not ends or not starts:
@@ -125,9 +136,15 @@ def _check(name, case, ours):
     if UNINITIALISED.match(name):
         return
     stock = _run(case, torch.enable_grad)
-    _check_close(ours[0], stock[0])
     _check_layout(ours[0], stock[0])
-    _check_close(ours[1], stock[1])
+    try:
+        _check_close(ours, stock)
+    except AssertionError:
+        if not IMPRECISE_ON_STOCK.search(name):
+            raise
+        _check_close(
+            ours, tree_map_only(torch.Tensor, torch.Tensor.float, _run(case, torch.enable_grad, wide=True))
+        )
     torch.set_num_threads(2)
     try:
         assert _digest(_run(case, sbt.invariant)) == _digest(ours), "bits differ on two threads"

@@ -87,7 +87,9 @@ def cdist_backward(grad: Tensor, a: Tensor, b: Tensor, p: float, distances: Tens
     a, b = _batched(a, b)
     result = a.new_zeros(a.shape)
     for rows, gaps in _gaps(a, b) if p else ():
-        result[..., rows, :] = (_slopes(gaps, distances[..., rows, :, None], p) * grad[..., rows, :, None]).sum(-2)
+        result[..., rows, :] = (
+            _slopes(gaps, distances[..., rows, :, None], p) * grad[..., rows, :, None]
+        ).sum(-2)
     return result
 
 

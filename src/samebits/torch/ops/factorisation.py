@@ -16,7 +16,9 @@ def _reflect(block: Tensor, direction: Tensor, weight: Tensor) -> None:
 def qr(x: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
     """By Householder reflections, with LAPACK's signs."""
     if x.ndim < 2 or mode not in ("reduced", "complete", "r"):
-        raise ValueError(f"expected matrices and mode 'reduced', 'complete' or 'r', not {list(x.shape)} and {mode!r}")
+        raise ValueError(
+            f"expected matrices and mode 'reduced', 'complete' or 'r', not {list(x.shape)} and {mode!r}"
+        )
     r = x.to(torch.float64, memory_format=torch.contiguous_format, copy=True)
     rows, steps = x.shape[-2], min(x.shape[-2:])
     reflections = []
@@ -40,7 +42,9 @@ def qr(x: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
 
 
 @family.decomposition("linalg_solve_triangular")
-def solve_triangular(a: Tensor, b: Tensor, upper: bool, left: bool = True, unitriangular: bool = False) -> Tensor:
+def solve_triangular(
+    a: Tensor, b: Tensor, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Tensor:
     if min(a.ndim, b.ndim) < 2 or not a.shape[-1] == a.shape[-2] == b.shape[-2 if left else -1]:
         raise ValueError(f"cannot solve a system of shape {list(a.shape)} for {list(b.shape)}")
     if not left:

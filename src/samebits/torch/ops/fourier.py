@@ -30,10 +30,9 @@ def _roots(exponents: Tensor, size: int) -> Tensor:
 @functools.lru_cache(maxsize=4)
 def _matrix(size: int) -> Tensor:
     """The transform, on interleaved real and imaginary parts."""
-    with torch.inference_mode(False):
-        roots = torch.view_as_real(_roots(torch.arange(size)[:, None] * torch.arange(size), size))
-        turned = torch.stack([-roots[..., 1], roots[..., 0]], -1)
-        return torch.stack([roots, turned], 1).view(2 * size, 2 * size)
+    roots = torch.view_as_real(_roots(torch.arange(size)[:, None] * torch.arange(size), size))
+    turned = torch.stack([-roots[..., 1], roots[..., 0]], -1)
+    return torch.stack([roots, turned], 1).view(2 * size, 2 * size)
 
 
 def _transform(x: Tensor, kept: int | None = None) -> Tensor:
@@ -49,7 +48,7 @@ def _transform(x: Tensor, kept: int | None = None) -> Tensor:
     if size > _LARGEST_PRIME:
         raise Unsupported(f"has no invariant kernel for a length with a prime factor above {_LARGEST_PRIME}")
     matrix = _matrix(size)[:, : 2 * kept]
-    parts = torch.view_as_real(x.resolve_conj()).flatten(-2) @ matrix if x.is_complex() else x @ matrix[::2]
+    parts = torch.view_as_real(x).flatten(-2) @ matrix if x.is_complex() else x @ matrix[::2]
     return torch.view_as_complex(parts.unflatten(-1, (kept, 2)).contiguous())
 
 
@@ -58,10 +57,10 @@ def _over(x: Tensor, dims: Sequence[int], forward: bool, kept: int | None = None
     if x.dtype.to_real() not in (torch.float32, torch.float64):
         raise TypeError(f"cannot transform {x.dtype}")
     x = x.to(torch.complex128 if x.is_complex() else torch.float64)
-    x = x if forward else x.conj()
+    x = x if forward else x.conj_physical()
     for dim in reversed(dims):
         x, kept = _transform(x.movedim(dim, -1), kept).movedim(-1, dim), None
-    return (x if forward else x.conj()).resolve_conj()
+    return x if forward else x.conj_physical()
 
 
 def _scaled(y: Tensor, sizes: Sequence[int], normalisation: int, dtype: torch.dtype) -> Tensor:
@@ -84,7 +83,7 @@ def complex_to_complex(x: Tensor, dims: Sequence[int], normalisation: int, forwa
 def complex_to_real(x: Tensor, dims: Sequence[int], normalisation: int, size: int) -> Tensor:
     last = dims[-1]
     half = _over(x, dims[:-1], False).narrow(last, 0, size // 2 + 1)
-    whole = torch.cat([half, half.narrow(last, 1, (size - 1) // 2).flip(last).conj()], last)
+    whole = torch.cat([half, half.narrow(last, 1, (size - 1) // 2).flip(last).conj_physical()], last)
     y = _over(whole, [last], False).real
     return _scaled(y, [y.shape[dim] for dim in dims], normalisation, x.dtype.to_real()).contiguous()
 

@@ -1,6 +1,9 @@
 """Matrix products. Every spelling of one product gives the same bits."""
 
+import functools
+import math
 import string
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,11 +12,9 @@ from torch import Tensor
 from samebits import _core
 from samebits.torch import _internals
 from samebits.torch._table import Family, replaces
-from samebits.torch.ops.common import Number, promoted
+from samebits.torch.ops.common import Number, axes_of, promoted
 
 family = Family("matmul")
-
-family.refuse("linalg_multi_dot chain_matmul", "orders its products by shape, so by batch size")
 
 
 def _product(a: Tensor, b: Tensor, ranks: tuple[int, int], bias: Tensor | None = None) -> Tensor:
@@ -103,14 +104,51 @@ def trilinear(a: Tensor, b: Tensor, c: Tensor, *lists: Any) -> Tensor:
     return _internals.einsum_left_to_right(f"{','.join(inputs)}->{output}", (a, b, c)).contiguous()
 
 
+def _contract(a: Tensor, b: Tensor, a_dims: Sequence[int], b_dims: Sequence[int]) -> Tensor:
+    """For a result of one element, as at batch size 1, torch would take a sum in place of the product."""
+    a_dims, b_dims = (list(axes_of(x, dims)) if dims else [] for x, dims in ((a, a_dims), (b, b_dims)))
+    sizes = [a.shape[dim] for dim in a_dims]
+    if (
+        not sizes
+        or sizes != [b.shape[dim] for dim in b_dims]
+        or not a.numel() == b.numel() == math.prod(sizes)
+    ):
+        return NotImplemented
+    left, right = (
+        x.movedim(dims, list(range(len(dims)))).reshape(-1) for x, dims in ((a, a_dims), (b, b_dims))
+    )
+    return left.dot(right).view([1] * (a.ndim + b.ndim - 2 * len(sizes)))
+
+
+def _into(out: Tensor | None, result: Tensor) -> Tensor:
+    return result if out is None or result is NotImplemented else out.resize_(result.shape).copy_(result)
+
+
 @replaces(torch.tensordot)
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2, out: Tensor | None = None) -> Tensor:
-    """For a result of one element, torch picks a product or a sum by the memory layout."""
-    return (
-        NotImplemented
-        if a.is_contiguous() and b.is_contiguous()
-        else torch.tensordot(a.contiguous(), b.contiguous(), dims, out)
-    )
+    if isinstance(dims, Tensor):
+        dims = int(dims) if dims.numel() == 1 else dims.tolist()
+    if isinstance(dims, int):
+        dims = (range(-dims, 0), range(dims)) if dims <= min(a.ndim, b.ndim) else ((), ())
+    return _into(out, _contract(a, b, *dims))
+
+
+@replaces(torch.inner, Tensor.inner)
+def inner(input: Tensor, other: Tensor, out: Tensor | None = None) -> Tensor:
+    return _into(out, _contract(input, other, [-1], [-1]))
+
+
+@replaces(torch.linalg.multi_dot)
+def multi_dot(tensors: Sequence[Tensor], out: Tensor | None = None) -> Tensor:
+    """Left to right. torch would pick the order by shape, so by batch size."""
+    if len(tensors) < 3 or any(x.ndim != 2 for x in tensors[1:-1]):
+        return NotImplemented
+    return torch.linalg.multi_dot([functools.reduce(torch.matmul, tensors[:-1]), tensors[-1]], out=out)
+
+
+@replaces(torch.chain_matmul)
+def chain_matmul(*matrices: Tensor, out: Tensor | None = None) -> Tensor:
+    return multi_dot(matrices, out)
 
 
 @replaces(torch.einsum)

@@ -43,7 +43,9 @@ def _padded(at: Tensor, size: int, padding: int, align: bool) -> tuple[Tensor, T
 
 def _cubic_slope(distance: Tensor, a: float = -0.75) -> Tensor:
     t = distance.abs()
-    return distance.sign() * torch.where(t < 1, (3 * (a + 2) * t - 2 * (a + 3)) * t, ((3 * t - 10) * t + 8) * a)
+    return distance.sign() * torch.where(
+        t < 1, (3 * (a + 2) * t - 2 * (a + 3)) * t, ((3 * t - 10) * t + 8) * a
+    )
 
 
 def _taps(coordinate: Tensor, size: int, mode: int, padding: int, align: bool) -> list[_Tap]:
@@ -52,7 +54,9 @@ def _taps(coordinate: Tensor, size: int, mode: int, padding: int, align: bool) -
     if mode == _CUBIC:
         places = [at.floor() + offset for offset in range(-1, 3)]
         return [
-            _Tap(_padded(place, size, padding, align)[0], cubic(at - place), _cubic_slope(at - place) * stretch)
+            _Tap(
+                _padded(place, size, padding, align)[0], cubic(at - place), _cubic_slope(at - place) * stretch
+            )
             for place in places
         ]
     at, slope = _padded(at, size, padding, align)
@@ -68,7 +72,9 @@ def _corners(
     """For each combination of taps: its place in the flattened image, whether that is inside, and the taps."""
     sizes = x.shape[2:]
     if grid.ndim != x.ndim or len(grid) != len(x) or grid.shape[-1] != len(sizes) or 0 in sizes:
-        raise ValueError(f"a grid of shape {list(grid.shape)} does not match an input of shape {list(x.shape)}")
+        raise ValueError(
+            f"a grid of shape {list(grid.shape)} does not match an input of shape {list(x.shape)}"
+        )
     if grid.dtype is not x.dtype or (mode == _CUBIC and len(sizes) != 2):
         raise TypeError("the input and the grid must have one dtype, and bicubic sampling needs a 4-d input")
     coordinates = grid.flatten(1, -2)[:, None].unbind(-1)[::-1]  # the grid lists x first
