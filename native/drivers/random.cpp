@@ -44,27 +44,31 @@ class Filler {
 
  private:
   static constexpr int64_t kPerBlock = 16 / sizeof(T);
+  static constexpr int64_t kShortLine = 8;  // blocks
 
-  // Absorbs every coordinate but the last into the counters of `count` lines.
+  // Absorbs every coordinate but the last, once for each distinct prefix. Leaves the states in `lines_.out`.
   void start_lines(int64_t first, int64_t count) {
-    std::fill_n(lines_.low, count, stream_.low);
-    std::fill_n(lines_.high, count, stream_.high);
-    std::fill_n(rows_, count, 0);
-    int64_t span = out_.size() / length_;
+    lines_.out[0] = stream_.low;
+    lines_.out[1] = stream_.high;
+    int64_t span = out_.size() / length_;  // lines under one prefix
+    int64_t in_row = 1;                    // prefixes in one row
     for (int axis = 0; axis + 1 < out_.ndim(); ++axis) {
       const int64_t size = out_.shape[axis];
+      const Coordinates coordinates = stream_.axes[axis];
       span /= size;
-      int64_t index = first / span % size, within = first % span;
-      for (int64_t i = 0; i < count; ++i) {
-        if (axis == 0) rows_[i] = index;
-        lines_.low[i] ^= stream_.axes[axis].at(rows_[i], index);
-        if (++within < span) continue;
-        within = 0;
-        if (++index == size) index = 0;
+      in_row *= axis > 0 ? size : 1;
+      const int64_t start = first / span, n = (first + count - 1) / span - start + 1;
+      for (int64_t done = 0, parent = 0, index = start % size; done < n; ++parent, index = 0) {
+        const int64_t run = std::min(n - done, size - index);
+        const int64_t row = coordinates.row_stride ? (start + done) / in_row : 0;
+        const uint64_t low = lines_.out[2 * parent], high = lines_.out[2 * parent + 1];
+        for (int64_t i = 0; i < run; ++i) {
+          lines_.low[done + i] = low ^ coordinates.at(row, index + i);
+          lines_.high[done + i] = high;
+        }
+        done += run;
       }
-      lines_.encrypt(stream_.key, count);
-      for (int64_t i = 0; i < count; ++i)
-        lines_.low[i] = lines_.out[2 * i], lines_.high[i] = lines_.out[2 * i + 1];
+      lines_.encrypt(stream_.key, n);
     }
   }
 
@@ -79,46 +83,73 @@ class Filler {
     }
   }
 
-  void set_counters(int64_t first, int64_t count) {
+  [[nodiscard]] const uint64_t* last_coordinates(int64_t line) const {
+    const int64_t lines_in_row = out_.size() / length_ / out_.shape[0];
+    return last_.values + (last_.row_stride ? line / lines_in_row * last_.row_stride : 0);
+  }
+
+  void set_counters(int64_t first_line, int64_t first, int64_t count) {
+    const int64_t each = blocks_in_line();
+    if (!last_.values && each < kShortLine) {
+      for (int64_t i = 0, line = first / each, block = first % each; i < count; ++i) {
+        batch_.low[i] = lines_.out[2 * line] ^ static_cast<uint64_t>(block);
+        batch_.high[i] = lines_.out[2 * line + 1];
+        if (++block == each) block = 0, ++line;
+      }
+      return;
+    }
     for_each_run(first, count, [&](int64_t line, int64_t block, int64_t at, int64_t n) {
-      const uint64_t low = lines_.low[line];
-      std::fill_n(batch_.high + at, n, lines_.high[line]);
-      if (last_.values) {
-        for (int64_t i = 0; i < n; ++i)
-          batch_.low[at + i] = low ^ last_.at(rows_[line], block + i) / kPerBlock;
-      } else {
-        for (int64_t i = 0; i < n; ++i) batch_.low[at + i] = low ^ static_cast<uint64_t>(block + i);
+      const uint64_t low = lines_.out[2 * line], high = lines_.out[2 * line + 1];
+      const Coordinates along{last_.values ? last_coordinates(first_line + line) : nullptr};
+      for (int64_t i = 0; i < n; ++i) {
+        batch_.low[at + i] =
+            low ^ (along.values ? along.values[block + i] / kPerBlock : along.at(0, block + i));
+        batch_.high[at + i] = high;
       }
     });
   }
 
+  // Moves the values that are wanted to the front of `kept_`, and counts them.
+  int64_t keep(const T* from, int64_t first_line, int64_t first, int64_t count) {
+    if (last_.values) {
+      for_each_run(first, count, [&](int64_t line, int64_t block, int64_t at, int64_t n) {
+        const uint64_t* along = last_coordinates(first_line + line) + block;
+        for (int64_t i = 0; i < n; ++i) {
+          std::memcpy(kept_ + at + i, from + (at + i) * kPerBlock + along[i] % kPerBlock, sizeof(T));
+        }
+      });
+      return count;
+    }
+    const int64_t each = blocks_in_line(), spare = each * kPerBlock - length_;
+    int64_t n = 0;
+    for (int64_t i = 0, block = first % each; i < count; ++i) {
+      std::memcpy(kept_ + n, from + i * kPerBlock, kPerBlock * sizeof(T));
+      n += kPerBlock;
+      if (++block == each) block = 0, n -= spare;
+    }
+    return n;
+  }
+
   void fill_batch(int64_t first_line, int64_t first, int64_t count) {
-    set_counters(first, count);
+    set_counters(first_line, first, count);
     batch_.encrypt(stream_.key, count);
-    T* const to = static_cast<T*>(out_.data) + first_line * length_;
     const int64_t each = blocks_in_line();
+    T* const to = static_cast<T*>(out_.data) + (first_line + first / each) * length_ +
+                  first % each * (last_.values ? 1 : kPerBlock);
     const bool gapless = !last_.values && (length_ % kPerBlock == 0 || first % each + count < each);
-    T* const direct = to + first / each * length_ + first % each * kPerBlock;
     const void* values = batch_.out;
+    int64_t n = count * kPerBlock;
     if (is_float(out_.dtype)) {
       const auto convert = stream_.normal ? kernels<T>().to_normal : kernels<T>().to_uniform;
-      if (gapless && count % kPhiloxGroup == 0) return convert(batch_.out, direct, count * kPerBlock);
-      convert(batch_.out, floats_, count * kPerBlock);
+      if (gapless && count % kPhiloxGroup == 0) return convert(values, to, n);
+      convert(values, floats_, n);
       values = floats_;
     }
-    const T* const from = static_cast<const T*>(values);
-    if (gapless) return static_cast<void>(std::memcpy(direct, from, count * kPerBlock * sizeof(T)));
-    for_each_run(first, count, [&](int64_t line, int64_t block, int64_t at, int64_t n) {
-      if (!last_.values) {
-        std::memcpy(to + line * length_ + block * kPerBlock, from + at * kPerBlock,
-                    std::min(n * kPerBlock, length_ - block * kPerBlock) * sizeof(T));
-        return;
-      }
-      for (int64_t i = 0; i < n; ++i) {
-        const uint64_t word = last_.at(rows_[line], block + i) % kPerBlock;
-        std::memcpy(to + line * length_ + block + i, from + (at + i) * kPerBlock + word, sizeof(T));
-      }
-    });
+    if (!gapless) {
+      n = keep(static_cast<const T*>(values), first_line, first, count);
+      values = kept_;
+    }
+    std::memcpy(to, values, n * sizeof(T));
   }
 
   const Draw& stream_;
@@ -126,8 +157,7 @@ class Filler {
   const Coordinates last_;
   const int64_t length_;
   Blocks lines_, batch_;
-  int64_t rows_[kBatch];
-  alignas(64) T floats_[kBatch * kPerBlock];
+  alignas(64) T floats_[kBatch * kPerBlock], kept_[kBatch * kPerBlock];
 };
 
 template <class T>

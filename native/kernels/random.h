@@ -12,11 +12,6 @@
 
 namespace sb::SB_ISA {
 
-template <class V>
-SB_INLINE V multiply_wide(V a, uint32_t b) {
-  return (a & 0xffffffffU) * b;
-}
-
 template <class V, class T>
 SB_INLINE V load_words(const T* from) {
   V v;
@@ -54,7 +49,7 @@ SB_INLINE void store_zipped(T* to, V a, V b) {
 inline void philox(uint64_t key, const uint64_t* low, const uint64_t* high, uint64_t* out, int64_t n) {
   constexpr int kWidth = kLanes<double>;
   // One round waits for the last, so several vectors take turns.
-  constexpr int kWays = kRegisters / 8;
+  constexpr int kWays = kLanes<double> > 1 ? 4 : 2;
   static_assert(kPhiloxGroup % (kWays * kWidth) == 0);
   U64 keys[10][2];
   for (uint32_t round = 0; round < 10; ++round) {

@@ -23,7 +23,7 @@ def philox(counter, key):
 
 
 def word(origin, label, width, coordinates):
-    """`origin` is (seed, name, step, call), and `width` is 32 or 64. The coordinates begin with the row's id."""
+    """`origin` is (seed, name, step, call), and `width` is 32 or 64. Coordinate 0 is the row's id."""
     texts = [str(field).encode() for field in (1, *origin, f"{label}{width}")]
     digest = hashlib.sha512(b"".join(len(text).to_bytes(8, "little") + text for text in texts)).digest()
     key, state = int.from_bytes(digest[:8], "little"), int.from_bytes(digest[8:24], "little")

@@ -24,7 +24,7 @@ class Draw(NamedTuple):
     step: int
     call: int
     shape: tuple[int, ...]
-    # What the indices of each leading axis stand for, if not themselves: [size] or [rows, size]. Ids come first.
+    # What the indices of each leading axis stand for, if not themselves: [size] or [rows, size].
     coordinates: tuple[NDArray[np.uint64] | None, ...] = ()
 
     def _fill(self, distribution: str, dtype: DTypeLike, normal: bool = False) -> NDArray[Any]:
@@ -146,7 +146,7 @@ class Draw(NamedTuple):
         return np.negative(u, out=u)
 
     def without_replacement(self, weights: NDArray[np.float64], count: int) -> NDArray[np.int64]:
-        """The first classes to finish a race in which each runs as fast as its weight. Has `weights`' shape."""
+        """The first classes to finish a race where each runs as fast as its weight. Has `weights`' shape."""
         _running_totals(weights)
         if (np.count_nonzero(weights, axis=-1) < count).any():
             raise ValueError(f"cannot draw {count} classes without replacement: too few have any weight")

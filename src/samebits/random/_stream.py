@@ -21,7 +21,8 @@ class Stream:
     """Random values that depend on the seed, a name, the step, the row's id and the other coordinates alone.
 
     A stream holds no state, so the same call gives the same values again. `rows` has one 64-bit id for each
-    index of axis 0, and defaults to 0, 1, 2, ... Parameters such as `std` may be arrays that broadcast to `shape`.
+    index of axis 0, and defaults to 0, 1, 2, ... Parameters such as `std` may be arrays that broadcast to
+    `shape`.
     """
 
     __module__ = "samebits.random"
@@ -104,12 +105,12 @@ class Stream:
     def categorical(
         self, name: str, shape: Shape, *, step: int, rows: Rows = None, weights: ArrayLike
     ) -> NDArray[np.int64]:
-        """Class indices, in proportion to the last axis of `weights`. Its other axes, if any, begin `shape`."""
+        """Class indices, in proportion to the last axis of `weights`. Its other axes begin `shape`."""
         draw = self._draw(name, shape, step, rows)
         table = np.asarray(weights, np.float64)
         if table.ndim == 0 or table.shape[:-1] != draw.shape[: table.ndim - 1]:
             raise ValueError(
-                f"weights has shape {table.shape}; it needs some leading axes of {draw.shape}, then the classes"
+                f"weights has shape {table.shape}; it needs leading axes of {draw.shape}, then the classes"
             )
         return draw.categorical(table)
 

@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar, cast
 import torch
 
 from samebits import _core
-from samebits.torch import _internals
+from samebits.torch import _internals, _packing
 from samebits.torch._modes import DispatchMode, FunctionMode, OpenBlock, state
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -19,16 +19,20 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 class invariant:
     """Inside this block, on this thread, every op is invariant or raises `UnsupportedError`.
 
-    `allow` names ops that may run with stock bits where they are not covered, such as "linalg_svd". Those that
-    did run are counted in `stock_ops`. Blocks nest, and an op allowed by any open block runs.
-    It also decorates a function: `@invariant()`.
+    `allow` names ops that may run with stock bits where they are not covered, such as "linalg_svd". Those
+    that did run are counted in `stock_ops`. Blocks nest, and an op allowed by any open block runs. It also
+    decorates a function: `@invariant()`.
+
+    With `remember_padding`, torch's `pad_packed_sequence` restores the padded length that went into
+    `pack_padded_sequence`, unless it is given a `total_length`.
     """
 
-    def __init__(self, allow: Iterable[str] = ()) -> None:
+    def __init__(self, allow: Iterable[str] = (), *, remember_padding: bool = False) -> None:
         if isinstance(allow, str) or not isinstance(allow, Iterable):
             hint = "write @invariant() with brackets" if callable(allow) else 'as in allow=["linalg_svd"]'
             raise TypeError(f"allow must be a list of op names, not {allow!r}; {hint}")
         self._allowed = frozenset(_checked_name(name) for name in allow)
+        self._remember_padding = remember_padding
         self.stock_ops: Counter[str] = Counter()
 
     def __enter__(self) -> Self:
@@ -38,6 +42,8 @@ class invariant:
                 exits.enter_context(DispatchMode())
             if not any(isinstance(mode, FunctionMode) for mode in _internals.function_modes()):
                 exits.enter_context(FunctionMode())
+            if self._remember_padding:
+                exits.enter_context(_packing.requested())
             state.blocks.append(OpenBlock(self._allowed, self.stock_ops, exits.pop_all()))
         return self
 

@@ -1,0 +1,146 @@
+"""The `batch_sizes` of a packed sequence, with a memory.
+
+Recurrent layers and `.to()` build a fresh PackedSequence but pass `batch_sizes` along, so that is where the
+padded length travels. It is a subclass because a loader's workers drop the attributes of a plain tensor.
+"""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+import samebits.torch.ops  # noqa: F401 (fills the table)
+from samebits.torch import _split_internals as internals
+from samebits.torch._table import FUNCTIONS, replaces
+
+_FORMAT_VERSION = 1
+_RECURRENT = (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
+
+
+class _Requests(threading.local):
+    open_blocks = 0  # with remember_padding=True
+
+
+requests = _Requests()
+
+
+@contextmanager
+def requested() -> Iterator[None]:
+    """Gives the memory to torch's own packing functions."""
+    requests.open_blocks += 1
+    try:
+        yield
+    finally:
+        requests.open_blocks -= 1
+
+
+class Memory(NamedTuple):
+    rows: int  # those of length 0 too, which `batch_sizes` does not count
+    length: int
+    batch_first: bool
+    nested: str | None = None  # the layout's name, if a nested tensor went in
+
+
+class BatchSizes(Tensor):
+    memory: Memory
+
+    def __getitem__(self, index: Any) -> Tensor:
+        # torch's layers take the first size for the rows of their state, which has the empty rows too.
+        if type(index) is int and index == 0 and internals.caller_is_in("torch.nn.modules.rnn"):
+            return torch.tensor(self.memory.rows)
+        return plain(self)[index]
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return _restore, (_FORMAT_VERSION, self.tolist(), *self.memory)
+
+    def __deepcopy__(self, copies: Any) -> "BatchSizes":
+        return remembering(self.clone(), self.memory)
+
+    @classmethod
+    def __torch_function__(
+        cls, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if func in _RECURRENT and not kwargs:
+            return _recur(func, *args)
+        if func is internals.pad_packed and not kwargs:
+            data, sizes, batch_first, value, length = args
+            if requests.open_blocks and internals.total_length_is_left_open():
+                length = sizes.memory.length
+            return pad(data, plain(sizes), sizes.memory.rows, length, batch_first, value)
+        with internals.no_subclass_hooks():
+            return func(*args, **(kwargs or {}))
+
+
+def remembering(sizes: Tensor, memory: Memory) -> BatchSizes:
+    result = sizes.as_subclass(BatchSizes)
+    result.memory = memory
+    return result
+
+
+def plain(sizes: Tensor) -> Tensor:
+    return sizes.as_subclass(Tensor)
+
+
+def _restore(version: int, sizes: list[int], *memory: Any) -> BatchSizes:
+    if version != _FORMAT_VERSION:
+        raise ValueError(f"this packed sequence has format {version}; upgrade samebits to read it")
+    return remembering(torch.tensor(sizes, dtype=torch.int64), Memory(*memory))
+
+
+def pad(
+    data: Tensor, sizes: Tensor, rows: int, length: int, batch_first: bool, value: float
+) -> tuple[Tensor, Tensor]:
+    """The padded rows and their lengths, longest first."""
+
+    def padding(count: int) -> tuple[Tensor, Tensor]:
+        leading = (count, length) if batch_first else (length, count)
+        return data.new_full((*leading, *data.shape[1:]), value), sizes.new_zeros(count)
+
+    if len(sizes) == 0:
+        empty, lengths = padding(rows)
+        # Joining nothing on keeps the result in the graph.
+        return torch.cat([data.flatten(), empty.flatten()]).view(empty.shape), lengths
+    padded, lengths = internals.pad_packed(data, sizes, batch_first, value, length)
+    if len(lengths) == rows:
+        return padded, lengths
+    empty, zeros = padding(rows - len(lengths))
+    return torch.cat([padded, empty], 0 if batch_first else 1), torch.cat([lengths, zeros])
+
+
+def _recur(run: Callable[..., Any], data: Tensor, sizes: BatchSizes, initial: Any, *options: Any) -> Any:
+    """Runs the rows that have a step or more. The others keep their initial state."""
+    live = int(sizes[0]) if len(sizes) else 0
+    if live == sizes.memory.rows and live > 0:
+        return run(data, plain(sizes), initial, *options)
+    states = [initial] if isinstance(initial, Tensor) else list(initial)
+    if live == 0:
+        directions = 2 if options[-1] else 1
+        return data.new_empty((0, directions * states[0].shape[-1])), *(state.clone() for state in states)
+    starts = [state[:, :live] for state in states]
+    output, *finals = run(data, plain(sizes), starts[0] if isinstance(initial, Tensor) else starts, *options)
+    return output, *(torch.cat([new, old[:, live:]], 1) for new, old in zip(finals, states, strict=True))
+
+
+def _before_the_mode(handler: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """A function mode sees a call before any tensor subclass does."""
+    if not kwargs and isinstance(args[1], BatchSizes):
+        return _recur(handler, *args)
+    return handler(*args, **kwargs)
+
+
+FUNCTIONS.update({f: partial(_before_the_mode, FUNCTIONS[f]) for f in _RECURRENT if f in FUNCTIONS})
+
+
+@replaces(internals.pack_padded)
+def _pack_with_memory(x: Tensor, lengths: Tensor, batch_first: bool) -> Any:
+    if not requests.open_blocks:
+        return NotImplemented
+    length = x.shape[1 if batch_first else 0]
+    if len(lengths) and (longest := int(lengths.max())) > length:
+        raise ValueError(f"a row has length {longest}, but the input has only {length} positions")
+    data, sizes = internals.pack_padded(x, lengths, batch_first)
+    return data, remembering(sizes, Memory(len(lengths), length, batch_first))

@@ -1,0 +1,157 @@
+"""torch's random ops, from streams. These run under the dispatch mode, so their arithmetic is the core's."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from samebits import _core
+from samebits.random._draw import Draw
+from samebits.torch._bridge import FLOATS, HALVES
+from samebits.torch._seeded.layout import Arrangement
+from samebits.torch._table import Unsupported
+
+
+class Source(NamedTuple):
+    """A stream for one tensor. `draw` has the rows first, and `back` gives its values the tensor's layout."""
+
+    draw: Draw
+    arrangement: Arrangement
+    back: Callable[[NDArray[Any]], NDArray[Any]]
+
+
+class Opener(Protocol):
+    def __call__(self, distribution: str, shape: tuple[int, ...]) -> Source: ...
+
+
+def _fill(x: Tensor, open: Opener, distribution: str, values: Callable[[Draw], NDArray[Any]]) -> Tensor:
+    source = open(distribution, tuple(x.shape))
+    return x.copy_(torch.from_numpy(source.back(np.asarray(values(source.draw)))))
+
+
+def _compute_type(x: Tensor) -> str:
+    if x.dtype not in FLOATS:
+        raise Unsupported(f"has no named stream for {x.dtype}")
+    return "float64" if x.dtype is torch.float64 else "float32"
+
+
+def _as_float64(x: Tensor) -> NDArray[np.float64]:
+    return x.detach().double().numpy()
+
+
+def uniform_(open: Opener, x: Tensor, low: float = 0.0, high: float = 1.0) -> Tensor:
+    _fill(x, open, "uniform", lambda draw: draw.uniform(_compute_type(x), low, high))
+    if x.dtype in HALVES:  # rounding may have reached the open end
+        x.clamp_(max=torch.nextafter(x.new_tensor(high), x.new_tensor(low)))
+    return x
+
+
+def normal_(open: Opener, x: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
+    return _fill(x, open, "normal", lambda draw: draw.normal(_compute_type(x), mean, std))
+
+
+def exponential_(open: Opener, x: Tensor, lambd: float = 1.0) -> Tensor:
+    if not lambd > 0:
+        raise ValueError(f"lambd must be above 0, not {lambd}")
+    _fill(x, open, "exponential", lambda draw: _core.divide(draw.exponential(), float(lambd)))
+    return x.clamp_(min=torch.finfo(x.dtype).tiny) if x.dtype is torch.float16 else x
+
+
+def bernoulli_(open: Opener, x: Tensor, p: Tensor | float = 0.5) -> Tensor:
+    source = open("bernoulli", tuple(x.shape))
+    chance = source.arrangement.to_rows_first(_as_float64(p)) if isinstance(p, Tensor) else p
+    return x.copy_(torch.from_numpy(source.back(source.draw.bernoulli(chance)).view(np.uint8)))
+
+
+def log_normal_(open: Opener, x: Tensor, mean: float = 1.0, std: float = 2.0) -> Tensor:
+    return _fill(x, open, "normal", lambda draw: _core.exp(draw.normal(_compute_type(x), mean, std)))
+
+
+def cauchy_(open: Opener, x: Tensor, median: float = 0.0, sigma: float = 1.0) -> Tensor:
+    if not sigma > 0:
+        raise ValueError(f"sigma must be above 0, not {sigma}")
+
+    def values(draw: Draw) -> NDArray[np.float64]:
+        return _core.tan(draw.uniform("float64", -math.pi / 2, math.pi / 2)) * sigma + median
+
+    return _fill(x, open, "uniform", values)
+
+
+def geometric_(open: Opener, x: Tensor, p: float) -> Tensor:
+    if not 0 < p < 1:
+        raise ValueError(f"p must be between 0 and 1, not {p}")
+    rate = -_core.log1p(np.array(-p))
+    return _fill(x, open, "exponential", lambda draw: np.ceil(draw.exponential() / rate))
+
+
+def random_(open: Opener, x: Tensor, *bounds: Any) -> Tensor:
+    if not bounds or bounds[-1] is None:
+        raise Unsupported("has no named stream without an upper bound")
+    low, high = (0, *map(int, bounds))[-2:]
+    return _fill(x, open, "integers", lambda draw: draw.integers(low, high))
+
+
+def rrelu_with_noise(
+    open: Opener, x: Tensor, noise: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False
+) -> Tensor:
+    """Draws a slope for every value, where torch draws for the negative ones only."""
+    if not training:
+        return NotImplemented
+    return _core.multiply(x, uniform_(open, noise, lower, upper).masked_fill_(x > 0, 1))
+
+
+def rrelu_with_noise_(open: Opener, x: Tensor, *args: Any) -> Tensor:
+    result = rrelu_with_noise(open, x, *args)
+    return result if result is NotImplemented else x.copy_(result)
+
+
+def multinomial(open: Opener, weights: Tensor, num_samples: int, replacement: bool = False) -> Tensor:
+    if weights.ndim not in (1, 2) or num_samples < 1:
+        raise ValueError(f"cannot draw {num_samples} samples from weights of shape {tuple(weights.shape)}")
+    table = np.atleast_2d(_as_float64(weights))
+    source = open("categorical", table.shape)
+    table = source.arrangement.to_rows_first(table)
+    if replacement or num_samples == 1:
+        chosen = source.draw._replace(shape=(*table.shape[:-1], num_samples)).categorical(table)
+    else:
+        chosen = source.draw.without_replacement(table, num_samples)
+    shape, apart = source.arrangement[:2]
+    samples = source.arrangement._replace(shape=(*shape[:-1], num_samples), apart=(*apart[:-1], num_samples))
+    return torch.from_numpy(samples.from_rows_first(chosen)).reshape(*weights.shape[:-1], -1).clone()
+
+
+def _randperm(open: Opener, x: Tensor, args: tuple[Any, ...]) -> Tensor:
+    source = open("permutation", (len(x),))
+    if source.draw.coordinates:
+        raise Unsupported('would mix the rows; if it orders something else, declare its layout "shared"')
+    return x.copy_(torch.from_numpy(source.draw.permutation()))
+
+
+# These take the op's own arguments. The mode spells the other random ops, such as randn, with them.
+HANDLERS: dict[str, Callable[..., Tensor]] = {
+    handler.__name__: handler
+    for handler in (
+        uniform_,
+        normal_,
+        log_normal_,
+        cauchy_,
+        exponential_,
+        geometric_,
+        bernoulli_,
+        random_,
+        multinomial,
+        rrelu_with_noise,
+        rrelu_with_noise_,
+    )
+}
+
+# torch makes the tensor, with all its options, and these draw its values anew.
+REFILLS: dict[str, Callable[[Opener, Tensor, tuple[Any, ...]], Tensor]] = {
+    "rand": lambda open, x, args: uniform_(open, x),
+    "randint": lambda open, x, args: random_(open, x, *args[:-1]),
+    "randperm": _randperm,
+}

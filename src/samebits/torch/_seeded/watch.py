@@ -1,0 +1,57 @@
+"""What whole calls tell about the layout of the noise that is drawn inside them, or after them."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn import Parameter
+from torch.overrides import TorchFunctionMode
+
+from samebits.torch import _internals
+from samebits.torch._split_internals import caller_is_in
+
+_TRANSPOSES = frozenset(
+    getattr(owner, name)
+    for owner in (torch, Tensor)
+    for name in ("transpose", "swapaxes", "swapdims", "permute", "movedim", "moveaxis")
+)
+_NOISE_LIKE_THEIR_INPUT = frozenset(
+    {F.dropout, torch.dropout, torch.rand_like, torch.randn_like, torch.randint_like, torch.bernoulli}
+)
+RECURRENT = frozenset({torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu})
+_TELLING = RECURRENT | {F.multi_head_attention_forward, F.scaled_dot_product_attention}
+
+
+class Watch(TorchFunctionMode):
+    """Changes no call."""
+
+    def __init__(self, rows: int) -> None:
+        super().__init__()
+        self._rows = rows
+        self.function: Any = None  # the running call, if it tells a layout
+        self.args: tuple[Any, ...] = ()
+        self.moved_ranks: set[int] = set()  # of the tensors whose rows the model has moved off axis 0
+
+    @property
+    def on_weights(self) -> bool:
+        return self.function in _NOISE_LIKE_THEIR_INPUT
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if func in _TELLING or (func in _NOISE_LIKE_THEIR_INPUT and args and isinstance(args[0], Parameter)):
+            self.function, self.args = func, args
+            try:
+                return func(*args, **(kwargs or {}))
+            finally:
+                self.function, self.args = None, ()
+        result = func(*args, **kwargs) if kwargs else func(*args)
+        if func in _TRANSPOSES and args and type(x := args[0]) is Tensor and x.ndim > 2 and not x.is_nested:
+            moved = len(x) == self._rows and result.stride(0) != x.stride(0)
+            if moved and not caller_is_in("torch.nn"):
+                self.moved_ranks.add(x.ndim)
+        return result
+
+
+_internals.hide_from_compiler(Watch.__torch_function__)

@@ -1,0 +1,179 @@
+"""An input pipeline that tells each example its id and its step, and resumes at any world size."""
+
+import random
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.utils.data import default_collate
+
+from samebits.random import Stream
+from samebits.random._arguments import checked_step, integer
+from samebits.torch._block import invariant
+from samebits.torch._modes import state
+
+__all__ = ["Batch", "Dataset", "Example", "Sampler", "collate"]
+
+_STATE_VERSION = 1
+_T = TypeVar("_T")
+
+
+class Example(NamedTuple):
+    """One example; or, once collated, a tensor of ids, one step and the batched data."""
+
+    id: Any
+    step: int
+    data: Any
+
+
+class Batch(list[_T]):
+    """One step's (id, step) keys, or its examples. It knows its step even where a rank's share is empty."""
+
+    def __init__(self, items: Iterable[_T], step: int) -> None:
+        super().__init__(items)
+        self.step = step
+
+    @property
+    def ids(self) -> list[int]:
+        return [item[0] for item in self]  # type: ignore[index]
+
+
+class Sampler(torch.utils.data.Sampler[Batch[tuple[int, int]]]):
+    """Cuts the ids 0 to `size` - 1 into global batches, for `epochs` passes. Steps count across epochs.
+
+    Each epoch holds every id once, so its last batch may be short. By default the sampler yields whole
+    batches, as `distributed.backward` wants them. With `rank` and `world_size` it yields that rank's share of
+    each, which may be empty: no row is repeated to fill a rank.
+    """
+
+    def __init__(
+        self,
+        size: int,
+        batch_size: int,
+        *,
+        seed: int,
+        epochs: int = 1,
+        shuffle: bool = True,
+        rank: int = 0,
+        world_size: int = 1,
+    ) -> None:
+        self._size, self._batch_size = integer("size", size, 1), integer("batch_size", batch_size, 1)
+        self._stream, self._shuffle = Stream(seed), bool(shuffle)
+        self._rank, self._world_size = integer("rank", rank, 0), integer("world_size", world_size, 1)
+        if self._rank >= self._world_size:
+            raise ValueError(f"rank must be below world_size, but they are {rank} and {world_size}")
+        self._steps_in_epoch = -(-self._size // self._batch_size)
+        self._start, self._stop = 0, integer("epochs", epochs, 0) * self._steps_in_epoch
+
+    def __len__(self) -> int:
+        return max(self._stop - self._start, 0)
+
+    def __iter__(self) -> Iterator[Batch[tuple[int, int]]]:
+        order = None
+        for step in range(self._start, self._stop):
+            epoch, index = divmod(step, self._steps_in_epoch)
+            if order is None or index == 0:
+                order = self._order(epoch)
+            ids = order[index * self._batch_size :][: self._batch_size]
+            share = np.array_split(ids, self._world_size)[self._rank]
+            yield Batch(((row, step) for row in share.tolist()), step)
+
+    def _order(self, epoch: int) -> NDArray[np.int64]:
+        if self._shuffle:
+            return self._stream.permutation("samebits.sampler", self._size, step=epoch)
+        return np.arange(self._size)
+
+    def _identity(self) -> dict[str, int]:
+        return {
+            "version": _STATE_VERSION,
+            "size": self._size,
+            "batch_size": self._batch_size,
+            "seed": self._stream.seed,
+            "shuffle": self._shuffle,
+        }
+
+    def state_dict(self, *, after: int) -> dict[str, int]:
+        """A few integers to go on from after this step. A loader reads ahead, so only you know the step."""
+        return {**self._identity(), "next_step": checked_step(after) + 1}
+
+    def load_state_dict(self, saved: Mapping[str, int]) -> None:
+        """The world size and the number of epochs may have changed; nothing else may."""
+        if not isinstance(saved, Mapping) or not {"version", "next_step"} <= saved.keys():
+            raise ValueError(f"this is not a sampler's state: {saved!r}")
+        for key, own in self._identity().items():
+            if saved.get(key) != own:
+                raise ValueError(f"the saved sampler has {key}={saved.get(key)!r}, but this one has {own!r}")
+        self._start = integer("next_step", saved["next_step"], 0)
+
+
+class Dataset(torch.utils.data.Dataset[Example]):
+    """Wraps a map-style dataset for a `Sampler`. `dataset[id, step]` gives an `Example`.
+
+    While an example loads, the global generators of torch, NumPy and `random` are seeded from (seed, id,
+    step) inside `invariant(allow)`, so unchanged augmentation code gives the same values in any worker.
+    `transform(data, id, step)` runs last.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        *,
+        seed: int,
+        transform: Callable[[Any, int, int], Any] | None = None,
+        allow: Iterable[str] = (),
+    ) -> None:
+        if isinstance(dataset, torch.utils.data.IterableDataset) or not hasattr(dataset, "__getitem__"):
+            raise TypeError(
+                f"rows need ids, so the dataset must be indexable; {type(dataset).__name__} is not"
+            )
+        self._dataset, self._stream, self._transform = dataset, Stream(seed), transform
+        self._block = invariant(allow)
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def __getitem__(self, key: tuple[int, int]) -> Example:
+        return self.__getitems__([key])[0]
+
+    def __getitems__(self, keys: list[tuple[int, int]]) -> list[Example]:
+        with _global_generators_kept(), self._block:
+            examples = [self._load(key) for key in keys]
+        return Batch(examples, keys.step) if isinstance(keys, Batch) else examples
+
+    def _load(self, key: tuple[int, int]) -> Example:
+        if not isinstance(key, tuple) or len(key) != 2:
+            raise TypeError(
+                f"an example needs its step: index with (id, step), not {key!r}, or give the loader "
+                "batch_sampler=samebits.torch.data.Sampler(...)"
+            )
+        row, step = integer("id", key[0]), checked_step(key[1])
+        words = self._stream.bits("samebits.dataset", (1, 6), step=step, rows=[row], dtype="uint64")[0]
+        torch.default_generator.manual_seed(int(words[0]))
+        random.seed(int(words[1]))
+        np.random.seed(words[2:].view(np.uint32))
+        data = self._dataset[row]
+        return Example(row, step, data if self._transform is None else self._transform(data, row, step))
+
+
+def collate(examples: list[Example], collate_fn: Callable[[list[Any]], Any] = default_collate) -> Example:
+    """A loader's `collate_fn`. An empty share has no ids, and None for its data."""
+    step = examples.step if isinstance(examples, Batch) else examples[0].step
+    ids = torch.tensor([example.id for example in examples], dtype=torch.int64)
+    return Example(ids, step, collate_fn([example.data for example in examples]) if examples else None)
+
+
+@contextmanager
+def _global_generators_kept() -> Iterator[None]:
+    """Also sets aside an open `seeded` block, which only a forked worker would inherit."""
+    saved = torch.get_rng_state(), np.random.get_state(), random.getstate(), state.noise
+    state.noise = None
+    try:
+        yield
+    finally:
+        torch.set_rng_state(saved[0])
+        np.random.set_state(saved[1])
+        random.setstate(saved[2])
+        state.noise = saved[3]

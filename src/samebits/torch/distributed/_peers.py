@@ -1,0 +1,81 @@
+"""Bytes between ranks. Everything goes from one rank straight to another, so that a failure has a name."""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from samebits.torch._split_internals import no_modes
+
+_TAG = 0x5AB175  # apart from the user's own messages
+_FIRST_MESSAGE = 1024
+_LENGTH = 8
+
+
+class Peers:
+    """The ranks of a process group; or this process alone, if there is none."""
+
+    def __init__(self, group: "dist.ProcessGroup | None") -> None:
+        self._group = group
+        self.rank, self.size = 0, 1
+        if dist.is_available() and dist.is_initialized():
+            self.rank, self.size = dist.get_rank(group), dist.get_world_size(group)
+            if self.rank < 0:
+                raise ValueError("this process is not a member of the group")
+            if "gloo" not in (backend := dist.get_backend_config(group)):
+                raise ValueError(
+                    f'samebits sends CPU tensors, so it needs the "gloo" backend, not {backend!r}'
+                )
+        self.others = [(self.rank + offset) % self.size for offset in range(1, self.size)]
+
+    def exchange(
+        self, outgoing: Callable[[int], Sequence[Tensor]], incoming: Callable[[int], Sequence[Tensor]]
+    ) -> None:
+        """Sends each other rank its dense tensors, and fills those that are expected from it."""
+        pending: list[tuple[int, Any]] = []
+        lost: dict[int, RuntimeError] = {}
+        with no_modes():
+            for peer in self.others:
+                try:
+                    for x in filter(Tensor.numel, incoming(peer)):
+                        pending.append((peer, dist.irecv(x, group=self._group, tag=_TAG, group_src=peer)))
+                    for x in filter(Tensor.numel, outgoing(peer)):
+                        pending.append((peer, dist.isend(x, group=self._group, tag=_TAG, group_dst=peer)))
+                except RuntimeError as error:
+                    lost[peer] = error
+            # The live ranks still get their messages, so that they too blame the right one.
+            for peer, work in pending:
+                try:
+                    if peer not in lost:
+                        work.wait()
+                except RuntimeError as error:
+                    lost[peer] = error
+        if lost:
+            peer, cause = next(iter(lost.items()))
+            raise RuntimeError(
+                f"rank {self.rank} lost rank {peer}: it has died, or did not make this call within the "
+                "process group's timeout. Restart from the last checkpoint, at any world size."
+            ) from cause
+
+    def gather(self, value: Any) -> list[Any]:
+        """Every rank's value, as JSON. A short one takes one round, and the lengths may differ."""
+        if not self.others:
+            return [value]
+        text = json.dumps(value).encode()
+        message = bytearray(len(text).to_bytes(_LENGTH, "little") + text).ljust(_FIRST_MESSAGE)
+        heads = {peer: bytearray(_FIRST_MESSAGE) for peer in self.others}
+        self.exchange(lambda _: _views(message[:_FIRST_MESSAGE]), lambda peer: _views(heads[peer]))
+        ends = {peer: _LENGTH + int.from_bytes(head[:_LENGTH], "little") for peer, head in heads.items()}
+        tails = {peer: bytearray(max(end - _FIRST_MESSAGE, 0)) for peer, end in ends.items()}
+        self.exchange(lambda _: _views(message[_FIRST_MESSAGE:]), lambda peer: _views(tails[peer]))
+        return [
+            value if rank == self.rank else json.loads((heads[rank] + tails[rank])[_LENGTH : ends[rank]])
+            for rank in range(self.size)
+        ]
+
+
+def _views(data: bytearray) -> list[Tensor]:
+    return [torch.frombuffer(data, dtype=torch.uint8)] if data else []

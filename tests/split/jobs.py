@@ -1,0 +1,148 @@
+"""What the ranks run. It lives apart from the tests so that another process can import it."""
+
+import os
+import random
+import runpy
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import nn
+
+import samebits as sb
+import samebits.torch as sbt
+
+EXAMPLE = Path(__file__).parents[2] / "examples/train_anywhere.py"
+
+# Rows and micro-batch size: idle ranks, a short last micro-batch, and shares that straddle subtrees.
+SPLITS = [(1, 4), (5, 4), (13, 1), (23, 3), (32, 4)]
+
+
+class Branching(nn.Module):
+    """Only row 7 reaches `rare`, nothing reaches `unused`, and the parameters have three dtypes."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.body = nn.Sequential(nn.Linear(6, 9), nn.Tanh(), nn.Dropout(0.3), nn.Linear(9, 1))
+        self.rare, self.unused = nn.Parameter(torch.rand(3)), nn.Parameter(torch.rand(2))
+        self.wide, self.narrow = nn.Parameter(torch.rand(()).double()), nn.Parameter(torch.rand(1).bfloat16())
+        self.frozen = nn.Parameter(torch.rand(1), requires_grad=False)
+
+    def forward(self, ids):
+        x = torch.from_numpy(sb.random.Stream(1).normal("x", (len(ids), 6), step=0, rows=ids))
+        y = self.body(x)[:, 0] * self.wide.float() + self.narrow.float() + self.frozen
+        return y + (torch.tensor(ids) == 7) * self.rare.sum() if 7 in ids else y
+
+
+def loss_of(model):
+    def loss_fn(ids):
+        with sbt.seeded(model, 3, step=1, rows=ids):
+            return model(ids).square().sum(), len(ids)
+
+    return loss_fn
+
+
+def gradients(model):
+    return {name: None if p.grad is None else sb.digest(p.grad) for name, p in model.named_parameters()}
+
+
+def every_split():
+    model = Branching()
+    found = []
+    for rows, micro_batch in SPLITS:
+        loss = sbt.distributed.backward(model, loss_of(model), range(rows), micro_batch)
+        found.append((sb.digest(loss), gradients(model)))
+    return found
+
+
+def predictions():
+    model, seen = Branching().eval(), []
+
+    def predict_fn(ids):
+        seen.extend(ids)
+        y = model(ids)
+        return {"y": y, "more": (torch.tensor(ids), y.bfloat16()[:, None], y > 0, None, y[:, None][:, :0])}
+
+    many = sbt.distributed.predict(model, predict_fn, [9, 3, 1, 7, 0, 2, 8, 6, 5, 4], micro_batch=2)
+    return many, seen, sbt.distributed.predict(model, model, [4])
+
+
+def many_parameters():
+    """The list of used parameters outgrows the first message."""
+    model = nn.ParameterList(torch.ones(()) for _ in range(4200))
+    sbt.distributed.backward(model, lambda ids: (model[-1] * ids[0], 1), [2, 4], 1)
+    return model[-1].grad.item(), model[0].grad
+
+
+def disagreements():
+    """Each fault's message, and then the gradients of a sound step in the same group."""
+    odd = dist.get_rank() == 1
+    model, rows = Branching(), list(range(12))
+    backward, loss_fn = sbt.distributed.backward, loss_of(model)
+    shifted, larger = Branching(), Branching()
+    shifted.rare.data += odd
+    larger.unused = nn.Parameter(torch.ones(2 + odd))
+    calls = {
+        "rows": lambda: backward(model, loss_fn, rows[::-1] if odd else rows),
+        "fewer": lambda: backward(model, loss_fn, rows[odd:]),
+        "none": lambda: backward(model, loss_fn, [] if odd else rows),
+        "micro_batch": lambda: backward(model, loss_fn, rows, 2 + odd),
+        "weights": lambda: backward(shifted, loss_of(shifted), rows),
+        "model": lambda: backward(larger, loss_of(larger), rows),
+        "raises": lambda: backward(model, lambda ids: 1 / 0 if odd else loss_fn(ids), rows),
+        "function": lambda: (
+            sbt.distributed.predict(model, torch.tensor, rows, 4) if odd else backward(model, loss_fn, rows)
+        ),
+        "shapes": lambda: sbt.distributed.predict(model, lambda ids: torch.ones(len(ids), 2 + odd), rows, 4),
+    }
+    messages = {}
+    for name, call in calls.items():
+        try:
+            call()
+        except Exception as error:
+            messages[name] = f"{type(error).__name__}: {error}"
+    backward(model, loss_fn, rows)
+    return messages, gradients(model)
+
+
+def rank_1_dies():
+    model = Branching()
+    dist.barrier()
+
+    def loss_fn(ids):
+        if dist.get_rank() == 1:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return loss_of(model)(ids)
+
+    sbt.distributed.backward(model, loss_fn, range(12))
+
+
+def rank_1_stays_away(flag, group):
+    if dist.get_rank() == 1:
+        while not flag.exists():
+            time.sleep(0.05)
+        return
+    try:
+        model = Branching()
+        sbt.distributed.backward(model, loss_of(model), range(8), group=group)
+    finally:
+        flag.touch()
+
+
+def example(*arguments):
+    script = runpy.run_path(str(EXAMPLE))
+    return script["train"](script["parse"](arguments))
+
+
+class Noisy:
+    """Augmentation as people write it, on the three global generators."""
+
+    def __len__(self):
+        return 10
+
+    def __getitem__(self, row):
+        return torch.cat([torch.randn(20) + row, torch.tensor([random.random(), np.random.rand()])])
