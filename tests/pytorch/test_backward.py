@@ -2,13 +2,13 @@
 
 import pytest
 import torch
+from bits import assert_same_bits, same_bits
+from pytorch.support import is_on, normal
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import samebits as sb
 import samebits.torch as sbt
-from bits import assert_same_bits, same_bits
-from pytorch.support import is_on, normal
 
 
 class Square(torch.autograd.Function):

@@ -5,11 +5,11 @@ import sys
 
 import pytest
 import torch
+from bits import assert_same_bits, same_bits
+from pytorch.support import is_on, normal
 from torch import nn
 
 import samebits.torch as sbt
-from bits import assert_same_bits, same_bits
-from pytorch.support import is_on, normal
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning:torch._dynamo")
 

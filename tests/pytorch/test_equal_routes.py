@@ -250,3 +250,12 @@ def test_a_number_and_an_integer_tensor_follow_the_contract(function, dtype):
     )
     singly = torch.cat([function(*pair) for pair in zip(x.split(1), counts.split(1), strict=True)])
     assert_all_equal({"together": function(x, counts), "singly": singly}, function(x, counts.to(dtype)))
+
+
+@every_grad_mode
+@sbt.invariant()
+def test_a_chain_of_products_runs_left_to_right_whatever_the_batch(dtype, grad_mode):
+    x, a, b = (normal(*shape, dtype=dtype) for shape in [(33, 20), (20, 30), (30, 2)])
+    with grad_mode():
+        routes = {"multi_dot": torch.linalg.multi_dot([x, a, b]), "einsum": torch.einsum("ij,jk,kl", x, a, b)}
+    assert_all_equal(routes, (x @ a) @ b)

@@ -59,9 +59,7 @@ def test_a_refusal_names_the_op_the_module_the_line_and_the_way_out():
     [
         ("linalg_svd", torch.linalg.svdvals),
         ("linalg_eigh", torch.linalg.eigh),
-        ("fft", torch.fft.rfft),
-        ("linalg_multi_dot", lambda x: torch.linalg.multi_dot([x, x, x])),
-        ("complex64", lambda x: x.to(torch.complex64) @ x.to(torch.complex64)),
+        ("complex64", lambda x: x.to(torch.complex64).atanh()),
         ("samebits_tests.halve", halve),
         ("samebits_tests.halve", lambda x: halve(x.long())),
     ],
@@ -81,7 +79,7 @@ def test_sparse_products_are_refused():
 def test_a_refused_in_place_op_leaves_its_target_alone():
     x = torch.ones(3, dtype=torch.complex64)
     with pytest.raises(sb.UnsupportedError), sbt.invariant():
-        x.exp_()
+        x.atanh_()
     assert x.tolist() == [1, 1, 1]
 
 

@@ -5,14 +5,14 @@ from functools import partial
 
 import pytest
 import torch
+from bits import assert_same_bits
+from pytorch.support import every_dtype, normal, own_threads, torch_threads
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torch.utils.checkpoint import checkpoint
+from variation import ISAS, using
 
 import samebits.torch as sbt
-from bits import assert_same_bits
-from pytorch.support import every_dtype, normal, own_threads, torch_threads
-from variation import ISAS, using
 
 pytestmark = pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
 

@@ -3,10 +3,10 @@
 import pytest
 import torch
 import torch.nn.functional as F
-
-import samebits.torch as sbt
 from bits import assert_same_bits
 from pytorch.support import every_dtype, normal
+
+import samebits.torch as sbt
 
 attend = F.scaled_dot_product_attention
 
