@@ -4,6 +4,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <sys/mman.h>
+
 #include <cstring>
 #include <stdexcept>
 #include <vector>
@@ -108,6 +110,17 @@ nb::object allocate(bool tensor, const Dims& shape, DType dtype, const Dims* str
   }
 }
 
+// Fresh memory is far cheaper to fault in by huge pages. NumPy asks for them itself; torch does not.
+void ask_for_huge_pages([[maybe_unused]] const View& result) {
+#if defined(MADV_HUGEPAGE)
+  constexpr int64_t kPage = int64_t{2} << 20;
+  const auto start = reinterpret_cast<intptr_t>(result.data);
+  const int64_t skipped = round_up(start, kPage) - start, size = result.size() * size_of(result.dtype);
+  if (size >= 2 * kPage)
+    madvise(static_cast<char*>(result.data) + skipped, (size - skipped) / kPage * kPage, MADV_HUGEPAGE);
+#endif
+}
+
 void register_tensors(nb::type_object type, nb::handle exchange, nb::callable to_capsule,
                       const nb::dict& allocators) {
   if (!exchange.is_none()) {
@@ -158,6 +171,7 @@ Array::Array(nb::handle source, Access access) : object(nb::borrow(source)) {
   PyObject* raw = source.ptr();
   if (tensors.type && PyObject_TypeCheck(raw, tensors.type)) {
     view_tensor();
+    if (access == Access::fill) ask_for_huge_pages(*this);
   } else if (access == Access::read_or_number && (PyFloat_CheckExact(raw) || PyLong_Check(raw))) {
     number_ = PyFloat_AsDouble(raw);
     if (number_ == -1 && PyErr_Occurred()) throw nb::python_error();
@@ -185,7 +199,7 @@ void Array::view_tensor() {
   }
   if (tensor.device.device_type != nb::device::cpu::value) fail("samebits runs on the CPU only");
   const auto found = find_dtype(kind_of_dlpack(tensor.dtype), tensor.dtype.bits / 8);
-  if (!found) fail_type("unsupported dtype ", nb::str(object.attr("dtype")).c_str());
+  if (!found) fail_type("unsupported dtype ", nb::repr(object.attr("dtype")).c_str());
   check_rank(tensor.ndim);
   is_tensor = true;
   dtype = *found;
@@ -200,7 +214,7 @@ void Array::view_tensor() {
 
 bool Array::try_buffer(nb::handle source, Access access) {
   if (PyObject_GetBuffer(source.ptr(), &buffer_,
-                         access == Access::write ? PyBUF_RECORDS : PyBUF_RECORDS_RO) != 0) {
+                         access >= Access::write ? PyBUF_RECORDS : PyBUF_RECORDS_RO) != 0) {
     PyErr_Clear();
     return false;
   }
@@ -233,7 +247,7 @@ void Array::view_buffer(Access access) {
   const std::string name = nb::cast<std::string>(source.attr("dtype").attr("name"));
   if (name == "bfloat16") source = source.attr("view")("uint16");  // which NumPy cannot export as itself
   if (!try_buffer(source, access)) {
-    if (access == Access::write) fail("the output must be writable, aligned and in native byte order");
+    if (access >= Access::write) fail("the output must be writable, aligned and in native byte order");
     if (!try_buffer(source.attr("astype")(source.attr("dtype").attr("newbyteorder")("=")), access)) {
       fail_type("unsupported dtype ", name);
     }
@@ -242,7 +256,7 @@ void Array::view_buffer(Access access) {
 }
 
 Array Array::create(const Dims& new_shape, DType new_dtype, const Dims* new_strides) const {
-  return Array(allocate(is_tensor, new_shape, new_dtype, new_strides), Access::write);
+  return Array(allocate(is_tensor, new_shape, new_dtype, new_strides), Access::fill);
 }
 
 void bind_arrays(nb::module_& m) {

@@ -17,7 +17,7 @@ namespace nb = nanobind;
 
 class Array : public View {
  public:
-  enum class Access : uint8_t { read, read_or_number, write };
+  enum class Access : uint8_t { read, read_or_number, write, fill };  // `fill` writes a new array
 
   explicit Array(nb::handle object, Access access = Access::read);
   ~Array();

@@ -11,6 +11,7 @@
 
 NB_MODULE(_core, m) {
   using namespace sb;
+  nb::set_leak_warnings(false);  // frameworks' caches keep module-level objects alive past exit
   bind_arrays(m);
   bind_elementwise(m);
   bind_formula(m);

@@ -118,12 +118,12 @@ SB_INLINE void read_as(const S* from, int64_t stride, T* to, int64_t n) {
   if (stride == 1) {
     for (; i + kLanes<T> <= n; i += kLanes<T>) store(to + i, load_as<T>(from + i));
   }
-  if constexpr (kIsHalf<S>) {
+  if (kIsHalf<S> || (std::is_same_v<S, T> && stride == 1)) {
     for (; i < n; i += kLanes<T>) {
       const int count = lanes_left<T>(n - i);
       store_first(to + i, load_as<T>(from + i * stride, stride, count), count);
     }
-  } else {
+  } else if constexpr (!kIsHalf<S>) {
     for (; i < n; ++i) to[i] = static_cast<T>(from[i * stride]);
   }
 }

@@ -14,67 +14,96 @@ namespace sb::SB_ISA {
 
 constexpr int kThinRows = 8;
 
-template <class V>
+template <class T, class V>
 SB_INLINE V fold_chains(V first, V second, V third, V fourth) {
-  return first + third + (second + fourth) + Element<V>(0);
+  return first + third + (second + fourth) + T(0);
 }
 
-// One vector of contiguous columns, transposed in registers.
-template <class T, class S, int kRows>
-void multiply_by_columns(const T* a, int64_t a_stride, const S* b, int64_t b_stride, int64_t depth, T* c,
-                         int64_t c_stride) {
-  constexpr int64_t kWidth = kLanes<T>;
-  // Two bfloat16 values travel through the transpose as one float32.
-  constexpr bool kPairs = std::is_same_v<S, BFloat16> && std::is_same_v<T, float>;
-  constexpr int kSquare = kPairs ? 2 * kWidth : kWidth, kStep = kSquare < kChains ? kChains : kSquare;
-  Vec<T> acc[kChains][kRows] = {};
-  int64_t k = 0;
-  const auto advance = [&](int j, Vec<T> right) SB_LAMBDA {
+// Contiguous columns. Here the four chains of an output lie side by side in a vector, as its terms do in
+// memory, so only quads of values change places. A narrow vector holds a part of one quad.
+template <class T, int kRows>
+struct ColumnTile {
+  static constexpr int kWidth = kLanes<T>;
+  static constexpr int kQuads = kWidth > kChains ? kWidth / kChains : 1;  // in a vector
+  static constexpr int kParts = kWidth < kChains ? kChains / kWidth : 1;  // of a quad
+  static constexpr int kStep = kQuads * kChains;
+
+  // More columns hide the latency of fma, but more than 8 streams would fight over one cache set.
+  static constexpr bool fits(int groups) {
+    return groups * (kRows * kParts + kQuads) <= kRegisters - 2 &&
+           groups * kQuads <= (kWidth < 8 ? kWidth : 8);
+  }
+  static constexpr int kGroups = fits(4) ? 4 : fits(2) ? 2 : 1, kCols = kGroups * kQuads;
+
+  Vec<T> acc[kGroups][kRows][kParts] = {};
+
+  // Adds kStep terms. right(column, term) loads a vector of them.
+  template <class Load>
+  SB_INLINE void advance(const T* a, int64_t a_stride, Load right) {
+    SB_UNROLL
+    for (int part = 0; part < kParts; ++part) {
+      Vec<T> square[kGroups][kQuads];
+      for_each_register<kGroups, kQuads>(
+          [&](int g, int j) SB_LAMBDA { square[g][j] = right(g * kQuads + j, part * kWidth); });
+      SB_UNROLL
+      for (int g = 0; g < kGroups; ++g) {
+        if constexpr (kQuads > 1) transpose_quads(square[g]);
+      }
+      for_each_register<kQuads, kRows>([&](int q, int i) SB_LAMBDA {
+        const T* terms = a + i * a_stride + (q * kChains + part * kWidth);
+        Vec<T> left;
+        if constexpr (kQuads > 1) {
+          left = splat_quad(terms);
+        } else {
+          left = load(terms);
+        }
+        SB_UNROLL
+        for (int g = 0; g < kGroups; ++g) acc[g][i][part] = fma(left, square[g][q], acc[g][i][part]);
+      });
+    }
+  }
+
+  SB_INLINE void finish(T* c, int64_t c_stride) const {
     SB_UNROLL
     for (int i = 0; i < kRows; ++i) {
-      acc[j % kChains][i] = fma(splat(a[i * a_stride + k + j]), right, acc[j % kChains][i]);
-    }
-  };
-
-  for (; k + kStep <= depth; k += kStep) {
-    SB_UNROLL
-    for (int start = 0; start < kStep; start += kSquare) {
-      Vec<T> square[kWidth];
-      const S* column = b + k + start;
-      SB_UNROLL
-      for (int j = 0; j < kWidth; ++j) {
-        if constexpr (kPairs) {
-          __builtin_memcpy(&square[j], column + j * b_stride, sizeof square[j]);
-        } else {
-          square[j] = load_as<T>(column + j * b_stride);
-        }
-      }
-      if constexpr (kWidth > 1) {  // the next columns, in memory order if they are dense
-        SB_UNROLL
-        for (int j = 0; j < kWidth; ++j) prefetch(b, kWidth * (b_stride + k + start) + j * kSquare);
-      }
-      transpose(square);
-      SB_UNROLL
-      for (int j = 0; j < kWidth; ++j) {
-        if constexpr (kPairs) {
-          advance(start + 2 * j, from_bits<F32>(to_bits(square[j]) << 16));
-          advance(start + 2 * j + 1, from_bits<F32>(to_bits(square[j]) & 0xffff0000U));
-        } else {
-          advance(start + j, square[j]);
-        }
-      }
+      T chains[kCols][kChains];
+      for_each_register<kGroups, kParts>([&](int g, int part) SB_LAMBDA {
+        store(reinterpret_cast<T*>(chains) + (g * kStep + part * kWidth), acc[g][i][part]);
+      });
+      for (int j = 0; j < kCols; ++j)
+        c[i * c_stride + j] = fold_chains<T>(chains[j][0], chains[j][1], chains[j][2], chains[j][3]);
     }
   }
-  for (; k < depth; k += kChains) {
-    SB_UNROLL
-    for (int j = 0; j < kChains; ++j) {
-      if (k + j < depth) advance(j, load_as<T>(b + k + j, b_stride, kWidth));
-    }
-  }
+};
 
-  SB_UNROLL
-  for (int i = 0; i < kRows; ++i)
-    store(c + i * c_stride, fold_chains(acc[0][i], acc[1][i], acc[2][i], acc[3][i]));
+template <class T, class S, int kRows>
+void multiply_by_columns(const T* a, int64_t a_stride, const S* b, const Matrix& shape, T* c,
+                         int64_t c_stride) {
+  using Tile = ColumnTile<T, kRows>;
+  const int64_t b_stride = shape.col_stride, whole = shape.rows / Tile::kStep * Tile::kStep;
+  const int rest = static_cast<int>(shape.rows - whole);
+  T last_terms[kRows][Tile::kStep] = {};  // trailing zeros change no chain
+  for (int i = 0; i < kRows; ++i) __builtin_memcpy(last_terms[i], a + i * a_stride + whole, rest * sizeof(T));
+
+  for (int64_t col = 0; col < shape.cols; col += Tile::kCols) {
+    const S* columns = b + col * b_stride;
+    Tile tile;
+    for (int64_t k = 0; k < whole; k += Tile::kStep) {
+      tile.advance(a + k, a_stride, [&](int j, int term) SB_LAMBDA {
+        // One request for each cache line of the next columns, in memory order if they are dense.
+        if (term == 0 && j * Tile::kStep * sizeof(S) % 64 == 0)
+          prefetch(columns, Tile::kCols * (b_stride + k) + j * Tile::kStep);
+        return load_as<T>(columns + j * b_stride + k + term);
+      });
+    }
+    if (rest > 0) {
+      tile.advance(last_terms[0], Tile::kStep, [&](int j, int term) SB_LAMBDA {
+        return term < rest ? load_as<T>(columns + j * b_stride + whole + term, 1, lanes_left<T>(rest - term))
+                           : Vec<T>{};
+      });
+    }
+    tile.finish(c + col, c_stride);
+  }
 }
 
 // Adds kTerms terms of one chain to every column. Each of those rows of b is read from end to end, as a
@@ -122,7 +151,7 @@ void multiply_by_rows(const T* a, int64_t a_stride, const S* b, const Matrix& sh
     for (int64_t j = 0; j < cols; j += kLanes<T>) {
       for (int64_t i = 0; i < kRows; ++i) {
         const auto chain = [&](int r) SB_LAMBDA { return load(chains[r] + j * kRows + i * kLanes<T>); };
-        store(c + i * c_stride + start + j, fold_chains(chain(0), chain(1), chain(2), chain(3)));
+        store(c + i * c_stride + start + j, fold_chains<T>(chain(0), chain(1), chain(2), chain(3)));
       }
     }
   }
@@ -138,10 +167,7 @@ void multiply_thin(const T* a, int64_t a_stride, int64_t rows, const Matrix& b, 
       with_constant<kThinRows>(rows, [&](auto n) {
         constexpr int kRows = decltype(n)::value;
         if (b.row_stride != 1) return multiply_by_rows<T, S, kRows>(a, a_stride, values, b, c, c_stride);
-        for (int64_t j = 0; j < b.cols; j += kLanes<T>) {
-          multiply_by_columns<T, S, kRows>(a, a_stride, values + j * b.col_stride, b.col_stride, b.rows,
-                                           c + j, c_stride);
-        }
+        multiply_by_columns<T, S, kRows>(a, a_stride, values, b, c, c_stride);
       });
     }
   });

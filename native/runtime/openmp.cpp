@@ -4,7 +4,7 @@
 #include <pthread.h>
 
 #include <atomic>
-#include <optional>
+#include <memory>
 
 #include "runtime/float_environment.h"
 
@@ -68,9 +68,9 @@ void run(int64_t count, FunctionRef<int64_t> task) {
 void standardise_team(bool standard) {
   if (!attached || !usable()) return;
   const auto each = [](void* wanted) {
-    thread_local std::optional<FloatEnvironment> environment;
+    thread_local std::unique_ptr<FloatEnvironment> environment;
     environment.reset();
-    if (*static_cast<bool*>(wanted)) environment.emplace();
+    if (*static_cast<bool*>(wanted)) environment = std::make_unique<FloatEnvironment>();
   };
   started_team = true;
   parallel(each, &standard, 0, 0);

@@ -97,4 +97,15 @@ SB_INLINE void transpose(F64 (&r)[4]) {
   r[3] = _mm256_permute2f128_pd(c, d, 0x31);
 }
 
+// Only vectors of more than four lanes have these two. A quad is four neighbouring values.
+SB_INLINE F32 splat_quad(const float* from) {
+  const __m128 quad = _mm_loadu_ps(from);
+  return _mm256_set_m128(quad, quad);
+}
+SB_INLINE void transpose_quads(F32 (&r)[2]) {
+  const F32 first = _mm256_permute2f128_ps(r[0], r[1], 0x20);
+  r[1] = _mm256_permute2f128_ps(r[0], r[1], 0x31);
+  r[0] = first;
+}
+
 }  // namespace sb::avx2

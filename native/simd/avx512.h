@@ -112,4 +112,14 @@ SB_INLINE void transpose(F64 (&r)[8]) {
   transpose_quarters<2>(t + 1, r + 1);
 }
 
+// See avx2.h.
+SB_INLINE F32 splat_quad(const float* from) { return _mm512_broadcast_f32x4(_mm_loadu_ps(from)); }
+SB_INLINE F64 splat_quad(const double* from) { return _mm512_broadcast_f64x4(_mm256_loadu_pd(from)); }
+SB_INLINE void transpose_quads(F32 (&r)[4]) { transpose_quarters<1>(r, r); }
+SB_INLINE void transpose_quads(F64 (&r)[2]) {
+  const F64 first = _mm512_shuffle_f64x2(r[0], r[1], 0x44);
+  r[1] = _mm512_shuffle_f64x2(r[0], r[1], 0xee);
+  r[0] = first;
+}
+
 }  // namespace sb::avx512

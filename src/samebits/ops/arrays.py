@@ -33,7 +33,7 @@ def permute(x: Array, order: Sequence[int]) -> Array:
 
 
 def flip(x: Array, axes: Sequence[int]) -> Array:
-    return np.flip(x, tuple(axes)) if isinstance(x, np.ndarray) else x.flip(axes)
+    return np.flip(x, tuple(axes)) if isinstance(x, np.ndarray) else x.flip(tuple(axes))
 
 
 def empty_in_order(like: Array, shape: Sequence[int], order: Sequence[int]) -> Array:

@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from samebits import _core
+from samebits.ops.arrays import widen
 from samebits.torch._table import Family, Unsupported
 
 family = Family("attention")
@@ -39,7 +40,9 @@ def attention_backward(
     attn_mask: Tensor | None = None,
     scale: float | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    dq, dk, dv = _core.attention_backward(grad, q, k, v, attn_mask, is_causal, scale)
-    if k.shape[1] != q.shape[1]:  # each head is rounded before its group is summed, as on the math route
-        dk, dv = (_core.sum(d.unflatten(1, (k.shape[1], -1)), [2]) for d in (dk, dv))
-    return dq, dk, dv
+    if k.shape[1] == q.shape[1]:
+        return _core.attention_backward(grad, q, k, v, attn_mask, is_causal, scale)
+    # The math route sums a group of heads in the compute type, and only then rounds.
+    dq, dk, dv = _core.attention_backward(grad, widen(q), widen(k), widen(v), attn_mask, is_causal, scale)
+    dk, dv = (_core.sum(d.unflatten(1, (k.shape[1], -1)), [2]) for d in (dk, dv))
+    return dq.to(q.dtype), dk.to(q.dtype), dv.to(q.dtype)
