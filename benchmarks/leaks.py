@@ -1,0 +1,42 @@
+"""snoop and nullcheck (`pip install nullcheck`), each with its defaults, on the pipelines of our tests."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import samebits as sb
+from benchmarks.timing import print_table
+from tests.audit.pipelines import HONEST, LEAKS, as_pipeline, prices, recurrent, transformer
+
+_MARKETS = ("sp500", "nasdaq")
+_STOCK = {
+    "LSTM on stock torch": lambda d: recurrent(d, "lstm"),
+    "causal transformer on stock torch": transformer,
+}
+
+
+def _snoop(pipeline: Callable[[Any], Any], market: str) -> str:
+    alarms = sb.snoop(pipeline, prices(market), time="date").alarms
+    return ", ".join(alarm.kind for alarm in alarms) or "clean"
+
+
+def _nullcheck(pipeline: Callable[[Any], Any], market: str) -> str:
+    import nullcheck
+
+    # It looks for calendar boundaries in the index.
+    status = nullcheck.check(pipeline, prices(market).set_index("date", drop=False)).status
+    return {"DIVERGENCE_OBSERVED": "divergence", "NO_DIVERGENCE_OBSERVED": "clean"}.get(
+        status, status.lower()
+    )
+
+
+def _verdicts(features: dict[str, Any]) -> Iterator[list[str]]:
+    for name, feature in features.items():
+        both = ([tool(as_pipeline(feature), market) for market in _MARKETS] for tool in (_snoop, _nullcheck))
+        yield [name, *(" / ".join(dict.fromkeys(verdicts)) for verdicts in both)]
+
+
+def run(rounds: int) -> None:
+    """The verdicts are deterministic, so `rounds` is not used."""
+    leaks = {name: feature for name, (feature, *_) in LEAKS.items()}
+    for title, features in (("Planted leaks", leaks), ("Honest pipelines", HONEST | _STOCK)):
+        print_table(f"{title} (S&P 500 / NASDAQ)", ("pipeline", "snoop", "nullcheck"), _verdicts(features))

@@ -1,0 +1,1 @@
+"""The experiments behind `check` and `locate`, free of any one framework."""

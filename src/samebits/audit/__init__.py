@@ -1,0 +1,1 @@
+"""Tools that tell why a result changed: `check`, `snoop` and the ledger."""

@@ -1,0 +1,126 @@
+"""Where to cut. A leak that fires on few rows shows only at a cut right after one of them."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice, zip_longest
+from typing import Any
+
+import numpy as np
+
+from samebits._experiments.bits import Array, differs, magnitude
+from samebits.audit.snoop._baseline import Baseline
+from samebits.audit.snoop._futures import Style
+from samebits.audit.snoop._lab import Lab
+
+_STANDS_OUT = 3
+
+
+def _take_turns(sources: Iterable[Iterable[int]]) -> Iterator[int]:
+    return (int(step) for step in chain(*zip_longest(*sources)) if step is not None)
+
+
+def _gaps(lab: Lab, rng: np.random.Generator) -> Iterator[Array]:
+    """Steps where an input is missing, which is where backfill and interpolation act."""
+    for column in lab.futures.columns.values():
+        if column.has_gaps:
+            ends = np.flatnonzero(column.absent[:-1] & ~column.absent[1:])
+            yield lab.line.steps[rng.permutation(ends if len(ends) else np.flatnonzero(column.absent))[:16]]
+
+
+def _calendar(lab: Lab, rng: np.random.Generator) -> Iterator[Array]:
+    """The first and last steps of years, months and days, where resampling and refitting act."""
+    times = lab.line.times
+    for unit in "MYD" if times.dtype.kind == "M" else "":
+        bounds = times[[0, -1]].astype(f"datetime64[{unit}]")
+        if 0 < (periods := int((bounds[1] - bounds[0]).astype(np.int64))) < len(times) / 2:
+            starts = np.searchsorted(times, (bounds[0] + rng.integers(1, periods + 1, 4)).astype(times.dtype))
+            yield starts - [0, 1, 0, 1]
+
+
+def _extremes(columns: Iterable[tuple[Array, Array]]) -> Iterator[Array]:
+    """The steps of each column's largest moves, where outlier rules act."""
+    for values, steps in columns:
+        if values.ndim == 1 and values.dtype.kind in "biuf" and len(values) > 4:
+            values = values.astype(np.float64, copy=False)
+            with np.errstate(all="ignore"):
+                moves = np.abs(np.diff(np.log(values) if np.fmin.reduce(values) > 0 else values))
+            moves[~np.isfinite(moves)] = 0
+            top = np.argpartition(moves, -3)[-3:]
+            yield steps[top[np.argsort(-moves[top])] + 1]
+
+
+def planned_cuts(lab: Lab, number: int, seed: int) -> list[int]:
+    first, last = max(lab.first_step, 0), lab.line.count - 2
+    if last - first < number:
+        return list(range(first, last + 1))
+    rng = np.random.default_rng(seed)
+    starts = [int(base.steps.min()) for base in lab.baselines.values() if len(base.steps)]
+    start = max([first, *starts])
+    inputs = ((column.values, lab.line.steps) for column in lab.futures.columns.values())
+    outputs = ((values, base.steps) for base in lab.baselines.values() for values in base.columns.values())
+    sources: list[Iterable[Any]] = [
+        [(first + last) // 2, last, *(last - rng.integers(1, 16, 2))],
+        [start, *(start + offset for offset in (2, 6, 17, 40, 130))],
+        _take_turns(_gaps(lab, rng)),
+        _take_turns(_calendar(lab, rng)),
+        _take_turns(_extremes(islice(inputs, number // 4))),
+        _take_turns(_extremes(islice(outputs, number // 4))),
+        first + rng.choice(last + 1 - first, number, replace=False),
+    ]
+    distinct = dict.fromkeys(step for step in _take_turns(sources) if first <= step <= last)
+    return sorted(islice(distinct, number))
+
+
+def _effect(old: Array, new: Array) -> Array:
+    if old.dtype.kind in "iuf" and new.dtype.kind in "iuf":
+        with np.errstate(all="ignore"):
+            effect = np.abs(np.subtract(new, old, dtype=np.float64))
+        if not np.isfinite(effect).all():
+            effect = np.where(np.isfinite(effect), effect, differs(old, new) * (magnitude(old) or 1))
+    else:
+        effect = differs(old, new).astype(np.float64)
+    return effect.reshape(len(effect), -1).sum(axis=1) if effect.ndim > 1 else effect
+
+
+def _outlier(jumps: Array, base: Baseline, name: Any) -> tuple[float, int]:
+    values = base.columns[name]
+    noise = 1e-15 * (magnitude(values) if values.dtype.kind == "f" else 1) + 1e-300
+    top = int(np.argmax(jumps))
+    usual = np.sort(jumps[:: max(1, len(jumps) // 1024)])
+    with np.errstate(over="ignore"):
+        return float(jumps[top] / (usual[(len(usual) - 1) * 9 // 10] + noise)), top
+
+
+def suspected_cuts(lab: Lab, period: int, style: Style, skip: Iterable[Any], number: int) -> list[int]:
+    """Screens every step in `period` runs, each of which changes every period-th step.
+
+    An honest output carries earlier changes forward in the same way at every tooth of this comb. A leak makes
+    the output just before one tooth stand out. That is only a suspicion, which a cut there then settles.
+    """
+    line, skipped = lab.line, set(skip)
+    phases = (line.steps % period).astype(np.int8)
+    best: dict[Any, list[tuple[float, int]]] = {}
+    for phase in range(period):
+        teeth = slice(phase, None, period) if line.count == len(phases) and line.is_sorted else None
+        changes = lab.futures.at(teeth or np.flatnonzero(phases == phase), style)
+        for base, table, pairs in lab.paired(
+            "screening for rare leaks", slice(None), changes, -1, line.count
+        ):
+            tooth, offset = np.divmod(pairs.steps + (period + 2 - phase), period)
+            near = np.flatnonzero(offset < 2)
+            tooth, sign = tooth[near], 2.0 * offset[near] - 1
+            for name in base.columns.keys() - skipped if len(near) else ():
+                if values := base.values(name, table, pairs):
+                    old, new = values[0][near], values[1][near]
+                    if differs(old, new).any():
+                        score, top = _outlier(
+                            np.abs(np.bincount(tooth, sign * _effect(old, new))), base, name
+                        )
+                        best.setdefault(name, []).append((score, (top - 1) * period + phase - 1))
+    # Each column's strongest suspect comes before any column's second.
+    ranked = sorted(
+        (place, -score, step)
+        for suspects in best.values()
+        for place, (score, step) in enumerate(sorted(suspects, reverse=True))
+        if score > _STANDS_OUT and max(lab.first_step, 0) <= step < line.count - 1
+    )
+    return list(islice(dict.fromkeys(step for *_, step in ranked), number))

@@ -1,0 +1,33 @@
+"""Column names, whatever their letter case and spacing."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from typing import Any
+
+from samebits.reports._text import listing
+
+TIME_NAMES = ("date", "datetime", "timestamp", "time", "day", "ds")
+
+
+def fold(name: Any) -> str:
+    """The same text for "Adj Close", "adj_close" and " ADJCLOSE "."""
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", str(name)).casefold())
+
+
+def matching(name: Any, columns: Iterable[Any]) -> list[Any]:
+    columns = list(columns)
+    return [column for column in columns if column == name] or [c for c in columns if fold(c) == fold(name)]
+
+
+def find_column(name: Any, columns: Iterable[Any], role: str) -> Any:
+    columns = list(columns)
+    found = matching(name, columns)
+    if len(found) != 1:
+        problem = "fits more than one" if found else "is not one"
+        raise ValueError(f"{role} {name!r} {problem} of the columns: {listing(found or columns, 20)}")
+    return found[0]
+
+
+def split_names(text: str | None) -> list[str]:
+    return [name.strip() for name in (text or "").split(",") if name.strip()]

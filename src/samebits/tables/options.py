@@ -1,0 +1,18 @@
+"""What a user can say about a file that the file does not say itself."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Options:
+    """Each is the flag of the same name."""
+
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    header_row: int | None = None  # counted from 1
+    date_format: str | None = None
+    timezone: str | None = None
+    text: tuple[str, ...] = ()  # columns that stay text
+    keys: tuple[str, ...] = ()  # the columns that must be there: the time and the groups

@@ -1,0 +1,178 @@
+"""`locate`: shows TensorFlow's ops to the search that finds the first one at fault.
+
+Stock code runs eagerly, with TensorFlow's op callbacks, which are private to it. A `function` of ours shows
+its own nodes.
+"""
+
+import functools
+import os
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.framework import op_callbacks
+
+from samebits._experiments.bits import Array, as_array, epsilon
+from samebits._experiments.locating import Listener, locate_with
+from samebits._experiments.precision import PrecisionWatch
+from samebits._experiments.trace import Event, Operand, Site, see, signature
+from samebits.reports import Report
+from samebits.tensorflow import _internals
+from samebits.tensorflow._function import Function, observe
+from samebits.tensorflow._graph import Node
+
+_MOVES = frozenset(
+    [
+        "BroadcastTo",
+        "ConcatV2",
+        "ExpandDims",
+        "Fill",
+        "GatherNd",
+        "GatherV2",
+        "Identity",
+        "OnesLike",
+        "Pack",
+        "Pad",
+        "PadV2",
+        "ReadVariableOp",
+        "Reshape",
+        "ResourceGather",
+        "ReverseV2",
+        "Roll",
+        "Select",
+        "SelectV2",
+        "Slice",
+        "Split",
+        "SplitV",
+        "Squeeze",
+        "StopGradient",
+        "StridedSlice",
+        "TensorListGetItem",
+        "TensorListStack",
+        "Tile",
+        "Transpose",
+        "Unpack",
+        "ZerosLike",
+        "_EagerConst",
+    ]
+)
+_SHAPES = frozenset({"Shape", "ShapeN", "Size", "Rank"})
+
+
+def locate(model: Callable[..., Any], x: Any, *, axis: int = 0) -> Report:
+    """Names the first op whose inputs agree for a row and whose output does not, with its layer and line.
+
+    `model` is a Keras model or any function of tensors, and `x` a batch as `samebits.check` takes it. Float32
+    ops that behave like TF32 or bfloat16 are reported too, as `precision`.
+    """
+    tracer = _Tracer()
+    if not isinstance(model, Function):
+        return locate_with(tracer, model, x, axis)
+
+    @functools.wraps(model)
+    def observed(*args: Any, **kwargs: Any) -> Any:
+        return (
+            observe(model, tracer.hear_node, *args, **kwargs) if tracer.listener else model(*args, **kwargs)
+        )
+
+    return locate_with(tracer, observed, x, axis)
+
+
+def _site(op: str) -> Site:
+    keras = sys.modules.get("keras")
+    homes = (tf, keras, sys.modules["samebits"])
+    inside = tuple(os.path.dirname(home.__file__ or "") + os.sep for home in homes if home)
+    layers: list[Any] = []
+    line = None
+    for frame, number in traceback.walk_stack(sys._getframe()):
+        code = frame.f_code
+        if line is None and not code.co_filename.startswith((*inside, "<", os.path.dirname(os.__file__))):
+            line = f"{os.path.basename(code.co_filename)}:{number}"
+        owner = frame.f_locals.get("self") if code.co_varnames[:1] == ("self",) else None
+        if keras and isinstance(owner, keras.layers.Layer) and not any(owner is layer for layer in layers):
+            layers.append(owner)
+    hidden = [getattr(layer, "_functional", None) for layer in layers]  # a Sequential's inner model
+    names = [layer.name for layer in reversed(layers) if not any(layer is inner for inner in hidden)]
+    return Site(op, "/".join(names) or None, line)
+
+
+def _is_readable(value: Any) -> bool:
+    if isinstance(value, tf.Tensor):
+        return value.dtype.is_floating or value.dtype.is_integer or value.dtype.is_bool
+    return isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "OSU"
+
+
+def _arrays(values: Sequence[Any]) -> list[Array]:
+    flat = (item for value in values for item in (value if isinstance(value, list | tuple) else [value]))
+    return [as_array(value) for value in flat if _is_readable(value)]
+
+
+def _again(op: str, inputs: Sequence[Any], attributes: Sequence[Any], count: int, change: Any) -> list[Array]:
+    single = tf.float32.as_datatype_enum
+    tensors = [
+        tf.convert_to_tensor(x, dtype_hint=None if hasattr(x, "dtype") else tf.float32) for x in inputs
+    ]
+    tensors = [tf.constant(change(x.numpy())) if x.dtype == tf.float32 else x for x in tensors]
+    if any(x.dtype == tf.float64 for x in tensors):
+        pairs = zip(attributes[::2], attributes[1::2], strict=True)
+        wide = tf.float64.as_datatype_enum
+        attributes = [
+            x for name, old in pairs for x in (name, wide if name[0] in "TU" and old == single else old)
+        ]
+    return _arrays(_internals.run_op(op, count, tensors, list(attributes)))
+
+
+class _Tracer:
+    def __init__(self) -> None:
+        self.listener: Listener | None = None
+
+    def operand(self, value: Any) -> Operand | None:
+        """Tensors never change, so their values identify them, through NumPy and tensor lists too."""
+        return Operand(values := as_array(value), signature(values)) if _is_readable(value) else None
+
+    @contextmanager
+    def listening(self, listener: Listener) -> Iterator[None]:
+        was_eager = tf.config.functions_run_eagerly()
+        tf.config.run_functions_eagerly(True)
+        op_callbacks.add_op_callback(callback := self._hear_op)
+        self.listener = listener
+        try:
+            yield
+        finally:
+            self.listener = None
+            op_callbacks.remove_op_callback(callback)
+            tf.config.run_functions_eagerly(was_eager)
+
+    def _hear_op(
+        self, op: Any, inputs: Any, attributes: Any, outputs: Any, name: Any = None, graph: Any = None
+    ) -> None:
+        if graph is None and self.listener is not None:
+            op = op.decode() if isinstance(op, bytes) else op
+            can_repeat = op not in (*_MOVES, "Cast", "Bitcast") and not op.startswith("__")
+            again = functools.partial(_again, op, inputs, attributes or (), len(outputs))
+            self._hear(
+                _site(op), inputs, outputs, again if can_repeat and not _internals.is_stateful(op) else None
+            )
+
+    def hear_node(self, node: Node, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        self._hear(Site(node.type, node.layer or None, node.source or None), inputs, outputs, None)
+
+    def _hear(self, site: Site, inputs: Sequence[Any], outputs: Sequence[Any], again: Any) -> None:
+        listener, self.listener = self.listener, None  # deaf to the ops that it runs itself
+        try:
+            before, after = [] if site.op in _SHAPES else _arrays(inputs), _arrays(outputs)
+            if isinstance(listener, PrecisionWatch):
+                is_half = any(x.dtype.kind == "f" and epsilon(x) > 1e-6 for x in after)
+                listener.has_half_weights |= is_half and site.op == "ReadVariableOp"
+                listener.observe(site, before, after)
+                if again and any(x.dtype == np.float32 for x in before):
+                    listener.recompute(site, after, again)
+            elif listener is not None:
+                seen = [see(Operand(x, signature(x))) for x in before]
+                listener(Event(site, seen, [Operand(x, signature(x)) for x in after], site.op in _MOVES))
+        finally:
+            self.listener = listener

@@ -1,0 +1,211 @@
+import json
+import os
+import resource
+import signal
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import samebits as sb
+from samebits.cli import main
+
+DAY_ONE = "date,ticker,p\n2024-01-02,A,0.1\n2024-01-02,B,0.2\n"
+DAY_TWO = DAY_ONE + "2024-01-03,A,0.3\n"
+REVISED = DAY_TWO.replace("0.2", "0.20000000000000004")
+RECORD = ["ledger", "record", "--db", "l.db", "--key"]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(sb.__file__).parents[1]))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def run(capsys):
+    def run(*arguments):
+        status = main([*arguments, "--json"])
+        printed = capsys.readouterr()
+        return status, json.loads(printed.out) if printed.out else printed.err
+
+    return run
+
+
+@pytest.fixture
+def record(run):
+    def record(text, *flags, key="date,ticker"):
+        Path("day.csv").write_text(text)
+        return run(*RECORD, key, "day.csv", *flags)
+
+    return record
+
+
+def changes(report):
+    return [(*f["key"].values(), f["column"], f["before"], f["after"]) for f in report["findings"]]
+
+
+def test_a_week_of_use(record, run):
+    assert record(DAY_ONE)[0] == record(DAY_TWO)[0] == 0
+    for _ in range(2):  # a change never replaces what was recorded
+        status, report = record(REVISED + "2024-01-04,A,0.4\n")
+        assert status == 1 and changes(report) == [("2024-01-02", "B", "p", 0.2, 0.20000000000000004)]
+        assert report["findings"][0]["ulps"] == 1
+    assert record(DAY_TWO)[0] == 0
+    assert record(REVISED, "--accept", "vendor fix")[0] == record(REVISED)[0] == 0
+    assert record(DAY_TWO)[0] == 1
+    shown = run("ledger", "show", "--db", "l.db")[1]
+    assert (shown["schema"], shown["rows"], shown["runs"][0]["contract"]) == (1, 4, sb.info()["contract"])
+    assert [entry["accepted"] for entry in shown["runs"]] == [None] * 5 + ["vendor fix", None, None]
+    assert [run("ledger", "diff", "2", other, "--db", "l.db")[0] for other in "356"] == [1, 0, 1]
+    assert run("ledger", "diff", "l.db", "day.csv")[0] == 1
+    assert run("ledger", "diff", "day.csv", "day.csv", "--key", "date,ticker")[0] == 0
+
+
+def test_another_spelling_is_no_change(record):
+    record(DAY_TWO)
+    status, report = record("P ;TICKER;Date\r\n0,3;A;3 Jan 2024\r\n0,2;B;2 Jan 2024\r\n", key="Ticker, DATE")
+    assert (status, report["compared"]) == (0, 2)
+    assert "1 earlier row absent" in report["unchecked"][0]
+
+
+def test_every_type_is_compared_exactly(record):
+    header = "k,zero,gap,big,word,flag,count\n"
+    record(header + "1,0.0,,9007199254740993,up,true,3\n2,1.0,nan,1,,false,4\n", key="k")
+    report = record(header + "1,-0.0,1,9007199254740992,UP,false,3.0\n2,1,,1.5,,false,4\n", key="k")[1]
+    found = [(key, column) for key, column, *_ in changes(report)]
+    assert found == [("1", "zero"), ("1", "gap"), ("1", "big"), ("1", "word"), ("1", "flag"), ("2", "big")]
+
+
+def test_a_new_column_is_recorded_from_then_on(record):
+    record("k,a\n1,1\n2,2\n", key="k")
+    assert record("k,a,b\n2,2,5\n", key="k")[0] == 0
+    assert changes(record("k,b\n1,7\n2,6\n", key="k")[1]) == [("2", "b", 5, 6)]
+    assert record("k,a,b\n1,1,0\n", "--ignore", "b", key="k")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "key", "words"),
+    [
+        (DAY_TWO, "date", "duplicate key date=2024-01-02 in data rows 1 and 2"),
+        (DAY_TWO, "day", "'day' is not one of the columns"),
+        (DAY_TWO, "date,p", "the recorded key is date,ticker"),
+        (DAY_TWO + ",C,1\n", "date,ticker", "data row 4 has no 'date'"),
+        ("date,ticker,p\n", "date,ticker", "no data rows"),
+        ("date,ticker,p\n2024-01-02T00:00+01:00,A,1\n", "date,ticker", "--timezone"),
+        ("date,ticker,p\n45293,A,1\n", "date,ticker", "--date-format"),
+    ],
+)
+def test_bad_input_records_nothing(text, key, words, record):
+    record(DAY_ONE)
+    before = Path("l.db").read_bytes()
+    status, error = record(text, key=key)
+    assert status == 2 and words in error
+    assert Path("l.db").read_bytes() == before
+
+
+def test_flags_settle_other_kinds_of_time(record):
+    record(DAY_ONE)
+    assert record("date,ticker,p\n2024-01-01T23:00Z,A,1\n", "--timezone", "Europe/Paris")[0] == 1
+    assert record("date,ticker,p\n45293,A,1\n", "--date-format", "excel")[0] == 1
+
+
+DAMAGE = {
+    "newer": lambda data: data[:63] + b"\x02" + data[64:],
+    "not a samebits ledger": lambda data: data[:68] + bytes(4) + data[72:],
+    "not a ledger": lambda data: b"date,p\n" * 100,
+    "ledger, and was left": lambda data: b"\n",
+    "corrupt or": lambda data: data[: len(data) // 2],
+    "piece 3 does not match": lambda data: data.replace(np.float64(0.2).tobytes(), np.float64(0.3).tobytes()),
+    "run 1 does not match": lambda data: data.replace(b'"added": 2', b'"added": 3'),
+}
+
+
+@pytest.mark.parametrize("words", DAMAGE)
+def test_a_corrupt_or_newer_file_is_refused_and_left_untouched(words, record, run):
+    record(DAY_ONE)
+    Path("l.db").write_bytes(damaged := DAMAGE[words](Path("l.db").read_bytes()))
+    for status, error in (record(DAY_TWO), run("ledger", "show", "l.db")):
+        assert status == 2 and words in error
+    assert Path("l.db").read_bytes() == damaged and sorted(os.listdir()) == ["day.csv", "l.db"]
+
+
+def test_sql_cannot_overwrite_by_accident(record):
+    record(DAY_ONE)
+    with closing(sqlite3.connect("l.db")) as connection, pytest.raises(sqlite3.Error, match="append-only"):
+        connection.execute("DELETE FROM pieces")
+
+
+def write_many(name, first, size=300_000):
+    keys = np.arange(first, first + size)
+    pd.DataFrame({"k": keys, "p": keys / 7}).to_parquet(name)
+
+
+def start(name, prelude="", **options):
+    code = f"{prelude}\nfrom samebits.cli import main\nraise SystemExit(main())"
+    command = [sys.executable, "-c", code, *RECORD, "k", name]
+    return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, **options)
+
+
+@pytest.mark.parametrize("is_first_run", [False, True])
+def test_killed_in_mid_write(is_first_run, run):
+    write_many("small", 0, 10)
+    write_many("large", 0)
+    assert is_first_run or run(*RECORD, "k", "small")[0] == 0
+    die = "import os, samebits.audit.ledger.store as s; "
+    die += "s.Store.add_run = lambda *a, **k: os.kill(os.getpid(), 9)"
+    with start("large", die) as process:
+        assert process.wait() == -signal.SIGKILL
+    assert Path("l.db").stat().st_size > 1 << 20 and Path("l.db-journal").exists()  # it had begun to write
+    assert run("ledger", "show", "l.db")[1]["rows"] == (0 if is_first_run else 10)
+    status, report = run(*RECORD, "k", "large")
+    assert (status, report["compared"]) == (0, 0 if is_first_run else 10)
+
+
+def test_full_disk(run):
+    write_many("small", 0, 10)
+    write_many("large", 0)
+    run(*RECORD, "k", "small")
+    process = start("large", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20)))
+    assert "Nothing was recorded" in process.communicate()[1] and process.returncode == 2
+    assert run("ledger", "diff", "l.db", "large")[1]["compared"] == 10
+
+
+def test_two_writers(run):
+    write_many("a", 0)
+    write_many("b", 100_000)
+    dawdle = (
+        "import time, samebits.audit.ledger.store as s; add = s.Store.add_run\n"
+        "s.Store.add_run = lambda *a, **k: time.sleep(1) or add(*a, **k)"
+    )
+    processes = [start(name, dawdle) for name in "ab"]
+    assert [(process.communicate()[1], process.returncode)[1] for process in processes] == [0, 0]
+    assert run("ledger", "show", "l.db")[1]["rows"] == 400_000
+    assert [run("ledger", "diff", "l.db", name)[1]["compared"] for name in "ab"] == [300_000] * 2
+
+
+@settings(derandomize=True, max_examples=15, deadline=None)
+@given(
+    st.lists(
+        st.tuples(
+            st.dictionaries(st.integers(0, 6), st.sampled_from([0.0, -0.0, 1.5, np.nan]), min_size=1),
+            st.booleans(),
+        ),
+        max_size=5,
+    )
+)
+def test_agrees_with_a_dictionary(days):
+    Path("l.db").unlink(missing_ok=True)
+    recorded = {}
+    for values, accepts in days:
+        Path("day.csv").write_text("k,p\n" + "".join(f"{key},{value}\n" for key, value in values.items()))
+        differs = any(repr(recorded.get(key, value)) != repr(value) for key, value in values.items())
+        assert main([*RECORD, "k", "day.csv", *["--accept"] * accepts]) == (differs and not accepts)
+        recorded = recorded | values if accepts else values | recorded

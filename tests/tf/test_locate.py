@@ -1,0 +1,89 @@
+import json
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import samebits as sb
+import samebits.tensorflow as sbtf
+from samebits.cli import main
+
+X = np.random.default_rng(0).normal(size=(5, 4)).astype(np.float32)
+
+
+def fake(*shape):
+    return (np.arange(1, np.prod(shape) + 1).reshape(shape, order="F") % 2.71 - 1.04).astype(np.float32)
+
+
+def forecaster(steps=30):
+    model = keras.Sequential([keras.Input((steps, 5)), keras.layers.LSTM(2, name="lstm")], name="net")
+    model.set_weights([fake(5, 8), fake(2, 8), fake(8)])
+    return model
+
+
+def with_layer(fn):
+    layers = [keras.Input((4,)), keras.layers.ReLU(), keras.layers.Lambda(fn, (4,), name="planted")]
+    return keras.Sequential([*layers, keras.layers.ReLU()], name="net")
+
+
+def by_batch_size(x):
+    return x * (1 + 2e-7 * tf.cast(tf.shape(x)[0], tf.float32))
+
+
+def test_names_the_op_in_the_founding_forecast():
+    model, x = forecaster(), np.stack([fake(30, 5)] * 5)
+    report = sbtf.locate(model, x)
+    answers = {row.tobytes() for size in (1, 5, 17) for row in model(x[[0] * size]).numpy()}
+    assert not report.ok or len(answers) == 1  # some CPUs' stock kernels pass this case
+    for finding in report.findings[:1]:
+        assert finding.op in ("MatMul", "Sigmoid", "Tanh") and finding.module == "net/lstm/lstm_cell"
+    assert sbtf.locate(sbtf.function(model), x).ok
+
+
+@pytest.mark.parametrize("prepare", [lambda model: model, tf.function, sbtf.function])
+def test_names_a_planted_op_with_its_layer_and_line(prepare):
+    [finding] = sbtf.locate(prepare(with_layer(by_batch_size)), X).findings
+    assert (finding.kind, finding.op) == ("batch", "Mul") and "planted" in finding.module
+    assert finding.line == f"test_locate.py:{by_batch_size.__code__.co_firstlineno + 1}"
+    assert not tf.config.functions_run_eagerly()
+
+
+@pytest.mark.parametrize(
+    ("fn", "kind", "op"),
+    [
+        (lambda x: x + tf.reduce_max(x, 0), "coupling", "Max"),
+        (lambda x: x + tf.random.uniform(tf.shape(x)), "nondeterministic", "RandomUniform"),
+        (lambda x: tf.cast(tf.cast(x, tf.bfloat16), tf.float32), "precision", "Cast"),
+        (lambda x: tf.bitcast(tf.bitcast(x, tf.int32) & ~0x1FFF, tf.float32), "precision", "Bitcast"),
+    ],
+)
+def test_kinds(fn, kind, op):
+    first = sbtf.locate(with_layer(fn), X).findings[0]
+    assert (first.kind, first.op, first.module) == (kind, op, "net/planted")
+
+
+def test_recomputes_stock_ops_in_float64():
+    report = sbtf.locate(lambda x: tf.tanh(x @ tf.constant(X.T)) * 0.3, tf.constant(X))
+    assert "3 recomputed" in report.summary
+    assert "precision" not in {finding.kind for finding in report.findings}
+
+
+def test_check_takes_tensors():
+    norm = keras.layers.BatchNormalization()
+    assert [f.kind for f in sb.check(lambda x: norm(x, training=True), tf.constant(X)).findings] == [
+        "coupling"
+    ]
+    assert sb.check(lambda d: {"y": d["x"] * 2}, {"x": tf.cast(X, tf.bfloat16)}).ok
+
+
+@pytest.mark.parametrize("command", ["check", "locate", "snoop"])
+def test_commands_take_a_keras_file(command, tmp_path, capsys):
+    forecaster(4).save(tmp_path / "model.keras")
+    rows = np.random.default_rng(0).normal(size=(20, 5))
+    np.savetxt(tmp_path / "data.csv", rows, delimiter=",", header="a,b,c,d,e", comments="")
+    assert (
+        main([command, str(tmp_path / "model.keras"), str(tmp_path / "data.csv"), "--invariant", "--json"])
+        == 0
+    )
+    assert json.loads(capsys.readouterr().out)["compared"] > 0
