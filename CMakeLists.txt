@@ -39,6 +39,12 @@ else()
   message(FATAL_ERROR "samebits supports x86-64 and AArch64, not ${CMAKE_SYSTEM_PROCESSOR}")
 endif()
 
+option(SAMEBITS_TEST_DRIVERS "Build the programs of tests/native instead of the extension" OFF)
+if(SAMEBITS_TEST_DRIVERS)
+  add_subdirectory(tests/native)
+  return()
+endif()
+
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
                 OUTPUT_STRIP_TRAILING_WHITESPACE OUTPUT_VARIABLE nanobind_ROOT)

@@ -1,0 +1,350 @@
+"""Cases for the native driver, and Hypothesis strategies that draw them for each kernel family."""
+
+import math
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from hypothesis import strategies as st
+
+NATIVE = Path(__file__).parents[2] / "native"
+
+FLOATS = ["float32", "float64", "float16", "bfloat16"]
+DTYPES = [*FLOATS, "boolean", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))]
+
+# Around the widths of vectors, tiles and cache blocks, and the contract's block of 65,536 terms.
+EDGES = [15, 16, 17, 31, 33, 47, 49, 63, 64, 65, 97, 130, 257, 385, 481, 513, 1025, 2051, 4099, 65536, 65541]
+
+
+def _listed(header, macro):
+    text = (NATIVE / header).read_text().replace("\\\n", "")
+    return re.findall(r"X\((\w+)\)", " ".join(re.findall(rf"#define {macro}\w*\(X\)(.*)", text)))
+
+
+UNARY, BINARY = (_listed("kernels/functions.h", macro) for macro in ("SB_UNARY", "SB_BINARY"))
+EXACT = _listed("drivers/formula.h", "SB_EXACT")
+
+
+def _joined(numbers):
+    return ",".join(map(str, numbers))
+
+
+def dense_strides(shape):
+    return tuple(math.prod(max(n, 1) for n in shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+@dataclass(frozen=True)
+class Array:
+    dtype: str
+    shape: tuple
+    strides: tuple
+    fill: str
+    seed: int
+
+    def __str__(self):
+        return f"{self.dtype}:{_joined(self.shape)}:{_joined(self.strides)}:{self.fill}:{self.seed}"
+
+    def made_dense(self):
+        """The same values in row-major order. Broadcast axes stay so."""
+        stored = dense_strides([n if step else 1 for n, step in zip(self.shape, self.strides, strict=True)])
+        return replace(
+            self, strides=tuple(old and new for old, new in zip(self.strides, stored, strict=True))
+        )
+
+
+def dense(dtype, shape, fill="blank", seed=0):
+    return Array(dtype, tuple(shape), dense_strides(shape), fill, seed)
+
+
+class Case:
+    def __init__(self, family, **arguments):
+        self.family = family
+        self.arguments = {name: value for name, value in arguments.items() if value is not None}
+
+    def __repr__(self):
+        def spelled(value):
+            return (
+                _joined(value)
+                if isinstance(value, tuple | list)
+                else int(value)
+                if type(value) is bool
+                else value
+            )
+
+        return " ".join(
+            [self.family, *(f"{name}={spelled(value)}" for name, value in self.arguments.items())]
+        )
+
+    def map_arrays(self, change):
+        arguments = {name: change(x) if isinstance(x, Array) else x for name, x in self.arguments.items()}
+        return Case(self.family, **arguments)
+
+
+class Chooser:
+    """The choices that all families share. A case has one floating dtype and one kind of values."""
+
+    def __init__(self, draw):
+        self.draw = draw
+        self.dtype = self.one_of(["float32", *FLOATS])
+        self.compute = "float64" if self.dtype == "float64" else "float32"
+        # One NaN spoils a whole sum, so wild values would hide a wrong order.
+        self.fill = self.one_of(["tame", "tame", "tame", "wild"])
+
+    def one_of(self, options):
+        return self.draw(st.sampled_from(options))
+
+    def between(self, low, high):
+        return self.draw(st.integers(low, high))
+
+    def flag(self):
+        return self.draw(st.booleans())
+
+    def maybe(self, value):
+        return value if self.flag() else None
+
+    def any_dtype(self):
+        return self.dtype if self.flag() else self.one_of(DTYPES)
+
+    def sizes(self, count, budget, least=0):
+        """Sizes whose product is within the budget."""
+        sizes = [1] * count
+        for axis in self.draw(st.permutations(range(count))):
+            options = [*range(1, 14), *EDGES, *([0] if least == 0 else [])]
+            sizes[axis] = self.one_of([n for n in options if n <= budget])
+            budget //= max(sizes[axis], 1)
+        return sizes
+
+    def strides(self, shape, repeats):
+        """Dense, or else permuted, padded, stepped and reversed. `repeats` allows broadcast axes."""
+        if self.flag():
+            return dense_strides(shape)
+        strides, step, spare = [0] * len(shape), 1, 2
+        for axis in self.draw(st.permutations(range(len(shape)))):
+            kind = self.one_of(["plain", "plain", "plain", "padded", "stepped", "reversed", "broadcast"])
+            if kind == "broadcast" and repeats:
+                continue
+            if kind in ("padded", "stepped") and spare > 0:
+                step, spare = step + 3 if kind == "padded" else step * 2, spare - 1
+            strides[axis] = -step if kind == "reversed" else step
+            step *= max(shape[axis], 1)
+        return tuple(strides)
+
+    def array(self, *shape, dtype=None, fill=None, repeats=True):
+        strides = self.strides(shape, repeats)
+        return Array(dtype or self.dtype, shape, strides, fill or self.fill, self.between(0, 999))
+
+    def out(self, *shape):
+        return Array(self.dtype, shape, self.strides(shape, repeats=False), "blank", 0)
+
+
+def unary(c):
+    shape = c.sizes(c.between(0, 4), 70_000)
+    return Case("unary", op=c.one_of(UNARY), x=c.array(*shape, dtype=c.any_dtype()), out=c.out(*shape))
+
+
+def binary(c):
+    shape = c.sizes(c.between(0, 4), 70_000)
+    a, b = (c.array(*shape, dtype=c.any_dtype()) for _ in range(2))
+    return Case("binary", op=c.one_of(BINARY), a=a, b=b, out=c.out(*shape))
+
+
+def formula(c):
+    shape = c.sizes(c.between(0, 3), 30_000)
+    inputs = {name: c.array(*shape, dtype=c.any_dtype()) for name in "abc"}
+    return Case("formula", op=c.one_of(EXACT), round_each_step=c.flag(), out=c.out(*shape), **inputs)
+
+
+def matmul(c):
+    batch = [c.between(1, 3) for _ in range(c.between(0, 2))]
+    m, k, n = c.sizes(3, 600_000 // math.prod(batch))
+    a, b, out = c.array(*batch, m, k), c.array(*batch, k, n), dense(c.dtype, [*batch, m, n])
+    return Case("matmul", wide=c.flag(), a=a, b=b, bias=c.maybe(c.array(n)), out=out)
+
+
+def total(c):
+    shape = c.sizes(c.between(1, 4), 200_000)
+    kept = [c.one_of([1, n]) for n in shape]
+    steps = tuple(step if n > 1 else 0 for n, step in zip(kept, dense_strides(kept), strict=True))
+    centres = Array("float64", tuple(shape), steps, "tame", 1)
+    x, term = c.array(*shape, dtype=c.any_dtype()), c.one_of(["value", "squared_deviation"])
+    return Case("sum", term=term, x=x, centres=centres, out=dense("float64", kept))
+
+
+def scan(c):
+    shape = c.sizes(c.between(1, 3), 70_000)
+    x, axis = c.array(*shape, dtype=c.any_dtype()), c.between(0, len(shape) - 1)
+    return Case("scan", op=c.one_of(["add", "multiply"]), axis=axis, x=x, out=dense(c.dtype, shape))
+
+
+def softmax(c):
+    shape = c.sizes(c.between(1, 3), 70_000)
+    kind, axis = c.one_of(["plain", "safe", "log"]), c.between(0, len(shape) - 1)
+    return Case("softmax", kind=kind, axis=axis, x=c.array(*shape), out=dense(c.dtype, shape))
+
+
+def norm(c):
+    *rows, n = shape = c.sizes(c.between(1, 3), 70_000)
+    statistics = c.maybe(dense(c.compute, rows))
+    affine = {name: c.maybe(c.array(n)) for name in ("weight", "bias")}
+    outputs = {"out": dense(c.dtype, shape), "centres": statistics, "scales": statistics}
+    return Case("norm", centred=c.flag(), eps=1e-5, x=c.array(*shape), **affine, **outputs)
+
+
+def _attention_inputs(c):
+    batch, key_heads, group = c.between(1, 2), c.between(1, 2), c.between(1, 2)
+    heads = key_heads * group
+    queries, keys, depth = c.sizes(3, 120_000 // (batch * heads))
+    mask = c.array(batch, heads, queries, keys, dtype=c.one_of(["boolean", c.dtype]))
+    return {
+        "q": c.array(batch, heads, queries, depth),
+        "k": c.array(batch, key_heads, keys, depth),
+        "v": c.array(batch, key_heads, keys, c.one_of([depth, 3])),
+        "mask": c.maybe(mask),
+        "causal": c.flag(),
+        "scale": 0.3,
+    }
+
+
+def attention(c):
+    inputs = _attention_inputs(c)
+    rows = inputs["q"].shape[:3]
+    out = dense(c.dtype, [*rows, inputs["v"].shape[3]])
+    return Case("attention", **inputs, out=out, log_sums=c.maybe(dense(c.compute, rows)))
+
+
+def attention_backward(c):
+    inputs = _attention_inputs(c)
+    q, k, v = (inputs[name].shape for name in "qkv")
+    if q[2] > 65536:  # the bindings refuse more queries
+        return attention_backward(c)
+    dq, dk, dv = (dense(c.dtype, [*q[:2], *shape[2:]]) for shape in (q, k, v))
+    return Case("attention_backward", **inputs, grad=c.array(*q[:3], v[3]), out=dq, dk=dk, dv=dv)
+
+
+def _layer(c):
+    steps, hidden, lstm = c.between(1, 4), c.one_of([1, 2, 5, 16, 17, 33]), c.flag()
+    rows = c.sizes(1, min(10_000 // (steps * hidden**2), 257))[0]
+    sizes = sorted((c.one_of([rows, c.between(0, rows)]) for _ in range(steps)), reverse=True)
+    saved = dense(c.compute, [sum(sizes), (7 if lstm else 5) * hidden])
+    return lstm, rows, hidden, (4 if lstm else 3) * hidden, sizes, saved
+
+
+def recurrent(c):
+    lstm, rows, hidden, gates, sizes, saved = _layer(c)
+    inputs = c.sizes(1, 30_000 // (len(sizes) * max(rows, 1) * hidden))[0]
+    biases = ["late_bias"] if lstm and c.flag() else ["bias_x", "bias_h"]
+    state = dense(c.dtype, [rows, hidden])
+    return Case(
+        "recurrent",
+        reverse=c.flag(),
+        sizes=sizes,
+        x=c.array(len(sizes), rows, inputs),
+        h=c.array(rows, hidden),
+        c=c.array(rows, hidden) if lstm else None,
+        w_x=c.array(gates, inputs),
+        w_h=c.array(gates, hidden),
+        **{name: c.maybe(c.array(gates)) for name in biases},
+        out=c.out(len(sizes), rows, hidden),
+        h_out=state,
+        c_out=state if lstm else None,
+        saved=c.maybe(saved),
+    )
+
+
+def recurrent_backward(c):
+    c.dtype = c.compute
+    lstm, rows, hidden, gates, sizes, saved = _layer(c)
+    state, d_gates = dense(c.dtype, [rows, hidden], c.fill), dense(c.dtype, [sum(sizes), gates])
+    return Case(
+        "recurrent_backward",
+        reverse=c.flag(),
+        sizes=sizes,
+        dy=c.array(sum(sizes), hidden),
+        w_h=c.array(gates, hidden),
+        saved=replace(saved, fill=c.fill, seed=1),
+        dh=state,
+        dc=replace(state, seed=2) if lstm else None,
+        out=d_gates,
+        d_from_h=None if lstm else d_gates,
+    )
+
+
+def pooling(c):
+    c.dtype = c.compute
+    planes = c.sizes(2, 300)
+    extent = c.sizes(3, 5000 // max(math.prod(planes), 1), least=1)
+
+    def windows(size):
+        taps, stride, step = c.one_of([1, 2, 3, 19]), c.between(1, 3), c.between(1, 2)
+        starts = range(0, size, stride)
+        return [(start, len(range(start, size, step)[:taps]), step, taps) for start in starts]
+
+    axes = [windows(size) for size in extent]
+    shape, average = [*planes, *map(len, axes)], c.flag()
+    return Case(
+        "pooling",
+        average=average,
+        **{f"axis{i}": [n for window in axis for n in window] for i, axis in enumerate(axes)},
+        x=c.array(*planes, *extent),
+        out=c.out(*shape),
+        indices=None if average else c.maybe(replace(c.out(*shape), dtype="int64")),
+    )
+
+
+def convolution(c):
+    rank, groups, batch = c.between(1, 3), c.between(1, 3), c.between(1, 2)
+    # Each axis has taps, stride, dilation, padding and spread.
+    axes = [(1, 1, 1, 0, 1)] * (3 - rank) + [
+        (c.between(1, 3), c.between(1, 3), c.between(1, 2), c.between(-1, 3), c.one_of([1, 1, 2, 3]))
+        for _ in range(rank)
+    ]
+    taps = math.prod(axis[0] for axis in axes)
+    inputs, outputs, *extent = c.sizes(2 + rank, min(300_000 // (groups * batch * taps), 20_000), least=1)
+    extent = [1] * (3 - rank) + extent
+    # Outputs may end before the input does, or reach past it.
+    reach = [1] * (3 - rank) + [max(n + c.between(-2, 2), 1) for n in extent[3 - rank :]]
+    out = dense(c.dtype, [batch, groups * outputs, *reach])
+    if c.flag():  # channels last
+        steps = dense_strides([batch, *reach, groups * outputs])
+        out = replace(out, strides=(steps[0], 1, *steps[1:4]))
+    return Case(
+        "convolution",
+        groups=groups,
+        **{f"axis{i}": axis for i, axis in enumerate(axes)},
+        x=c.array(batch, groups * inputs, *extent),
+        weights=c.array(groups * outputs, inputs * taps),
+        bias=c.maybe(c.array(groups * outputs)),
+        out=out,
+    )
+
+
+def scatter(c):
+    shape = c.sizes(c.between(1, 3), 70_000, least=1)
+    axis, bins = c.between(0, len(shape) - 1), c.between(1, 5)
+    return Case(
+        "scatter",
+        op=c.one_of(["add", "multiply", "maximum", "minimum"]),
+        axis=axis,
+        index=c.array(*shape, dtype="int64", fill=str(bins)),
+        source=c.array(*shape),
+        out=c.array(*shape[:axis], bins, *shape[axis + 1 :], repeats=False),
+    )
+
+
+def random(c):
+    shape, dtype = c.sizes(c.between(1, 3), 70_000), c.one_of(["float32", "float64", "uint32", "uint64"])
+    ids = {
+        f"ids{axis}": c.maybe(dense("uint64", [shape[0], n] if axis and c.flag() else [n], "wild", axis))
+        for axis, n in enumerate(shape)
+    }
+    key = [c.between(-(2**63), 2**63 - 1) for _ in range(3)]
+    return Case("random", key=key, normal=dtype in FLOATS and c.flag(), out=dense(dtype, shape), **ids)
+
+
+FAMILIES = [unary, binary, formula, matmul, total, scan, softmax, norm, attention, attention_backward]
+FAMILIES += [recurrent, recurrent_backward, convolution, pooling, scatter, random]
+
+
+@st.composite
+def cases(draw, family):
+    return family(Chooser(draw))

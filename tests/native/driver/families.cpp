@@ -1,0 +1,165 @@
+// From a case to the call that the bindings would make. cases.py draws the arguments.
+#include <stdexcept>
+
+#include "case.h"
+#include "drivers/attention.h"
+#include "drivers/convolution.h"
+#include "drivers/elementwise.h"
+#include "drivers/formula.h"
+#include "drivers/matmul.h"
+#include "drivers/pooling.h"
+#include "drivers/random.h"
+#include "drivers/recurrent.h"
+#include "drivers/reduce.h"
+#include "drivers/rowwise.h"
+#include "drivers/scatter.h"
+
+namespace sb::test {
+namespace {
+
+int axis_of(const Case& c) { return static_cast<int>(c.integer("axis")); }
+Binary binary_of(const Case& c) { return c.choice<Binary>("op", {SB_BINARY(SB_NAME)}); }
+
+void run_unary(const Case& c) { unary(c.choice<Unary>("op", {SB_UNARY(SB_NAME)}), c["x"], c["out"]); }
+void run_binary(const Case& c) { binary(binary_of(c), c["a"], c["b"], c["out"]); }
+void run_scan(const Case& c) { scan(binary_of(c), c["x"], axis_of(c), c["out"]); }
+void run_scatter(const Case& c) { scatter(binary_of(c), c["out"], axis_of(c), c["index"], c["source"]); }
+
+void run_matmul(const Case& c) {
+  matmul(c["a"], c["b"], c.optional("bias"), c["out"], c.flag("wide") ? DType::float64 : c["a"].dtype);
+}
+
+void run_sum(const Case& c) {
+  sum(c["x"], c.choice<Term>("term", {"value", "squared_deviation"}), c["centres"], c["out"]);
+}
+
+void run_softmax(const Case& c) {
+  softmax(c.choice<Softmax>("kind", {"plain", "safe", "log"}), c["x"], axis_of(c), c["out"]);
+}
+
+void run_norm(const Case& c) {
+  normalise({c.flag("centred"), c.real("eps"), c.optional("weight"), c.optional("bias"),
+             c.optional_data("centres"), c.optional_data("scales")},
+            c["x"], c["out"]);
+}
+
+Attention attention_of(const Case& c) {
+  return {c["q"], c["k"], c["v"], c.optional("mask"), c.flag("causal"), c.real("scale")};
+}
+void run_attention(const Case& c) { attention(attention_of(c), c["out"], c.optional_data("log_sums")); }
+void run_attention_backward(const Case& c) {
+  attention_backward(attention_of(c), c["grad"], c["out"], c["dk"], c["dv"]);
+}
+
+// `sizes` has the rows of each step.
+void run_recurrent(const Case& c) {
+  const View &x = c["x"], &y = c["out"];
+  const bool lstm = c.optional("c") != nullptr;
+  Recurrent layer{lstm ? Cell::lstm : Cell::gru,
+                  c.flag("reverse"),
+                  {},
+                  x.matrix(),
+                  y.matrix(),
+                  c["w_x"].matrix(),
+                  c["w_h"].matrix(),
+                  c.optional("bias_x"),
+                  c.optional("bias_h"),
+                  c["h"].matrix(),
+                  lstm ? c["c"].matrix() : Matrix{},
+                  c["h_out"].matrix(),
+                  lstm ? c["c_out"].matrix() : Matrix{},
+                  c.optional("late_bias"),
+                  c.optional_data("saved")};
+  int64_t t = 0;
+  for (const int64_t rows : c.integers("sizes")) {
+    layer.steps.push_back({rows, t * x.strides[0], t * y.strides[0]});
+    ++t;
+  }
+  recurrent(layer);
+}
+
+void run_recurrent_backward(const Case& c) {
+  recurrent_backward({c.optional("dc") ? Cell::lstm : Cell::gru, c.flag("reverse"), c.integers("sizes"),
+                      c["dh"].shape[0], c["dy"].matrix(), c["w_h"].matrix(), c["saved"].data, c["dh"].data,
+                      c.optional_data("dc"), c["out"].data, c.optional_data("d_from_h")});
+}
+
+// Each axis lists the start, count, step and divisor of one window after another.
+void run_pooling(const Case& c) {
+  Windows windows;
+  for (size_t axis = 0; axis < windows.size(); ++axis) {
+    const std::vector<int64_t> n = c.integers("axis" + std::to_string(axis));
+    for (size_t i = 0; i + 3 < n.size(); i += 4)
+      windows[axis].push_back({n[i], n[i + 1], n[i + 2], n[i + 3]});
+  }
+  c.flag("average") ? pool_average(c["x"], windows, c["out"])
+                    : pool_max(c["x"], windows, c["out"], c.optional("indices"));
+}
+
+void run_convolution(const Case& c) {
+  std::array<ConvolutionAxis, kSpatialAxes> axes;
+  for (int i = 0; i < kSpatialAxes; ++i) {
+    const std::vector<int64_t> n = c.integers("axis" + std::to_string(i));
+    axes[i] = {n.at(0), n.at(1), n.at(2), n.at(3), n.at(4)};
+  }
+  convolution(c["x"], c["weights"].matrix(), c.optional("bias"), c.integer("groups"), axes, c["out"]);
+}
+
+// One step of each kind: exact(a, b, c) + tanh(a) * 0.3, where the case names the exact function.
+void run_formula(const Case& c) {
+  using Kind = Step::Kind;
+  const auto number = [](auto op) { return static_cast<int>(op); };
+  const Formula formula{3,
+                        {{Kind::exact, c.choice<int>("op", {SB_EXACT(SB_NAME)}), {0, 1, 2}},
+                         {Kind::unary, number(Unary::tanh), {0, 0, 0}},
+                         {.constant = 0.3},
+                         {Kind::binary, number(Binary::multiply), {4, 5, 4}},
+                         {Kind::binary, number(Binary::add), {3, 6, 3}}},
+                        c.flag("round_each_step")};
+  std::array<View, kFormulaInputs> inputs;
+  inputs.fill(c["a"]);
+  inputs[1] = c["b"];
+  inputs[2] = c["c"];
+  evaluate(formula, inputs, c["out"]);
+}
+
+void run_random(const Case& c) {
+  const std::vector<int64_t> key = c.integers("key");
+  const auto word = [&](int i) { return static_cast<uint64_t>(key.at(i)); };
+  Draw stream{word(0), word(1), word(2), c.flag("normal"), {}};
+  for (int axis = 0; axis < c["out"].ndim(); ++axis) {
+    const View* ids = c.optional("ids" + std::to_string(axis));
+    stream.axes.push_back(
+        ids ? Coordinates{static_cast<const uint64_t*>(ids->data), ids->ndim() == 2 ? ids->shape[1] : 0}
+            : Coordinates{});
+  }
+  draw(stream, c["out"]);
+}
+
+}  // namespace
+
+void run(const Case& c) {
+  static const std::map<std::string, void (*)(const Case&)> families{
+      {"attention", run_attention},
+      {"attention_backward", run_attention_backward},
+      {"binary", run_binary},
+      {"convolution", run_convolution},
+      {"formula", run_formula},
+      {"matmul", run_matmul},
+      {"norm", run_norm},
+      {"pooling", run_pooling},
+      {"random", run_random},
+      {"recurrent", run_recurrent},
+      {"recurrent_backward", run_recurrent_backward},
+      {"scan", run_scan},
+      {"scatter", run_scatter},
+      {"softmax", run_softmax},
+      {"sum", run_sum},
+      {"unary", run_unary},
+  };
+  const auto found = families.find(c.family);
+  if (found == families.end()) throw std::invalid_argument("no family is called " + c.family);
+  found->second(c);
+}
+
+}  // namespace sb::test
