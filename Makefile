@@ -5,7 +5,7 @@ BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 
 PYTEST := "$(BIN)/python" -m pytest
-CXX_FILES := $(shell find native tests/native -name '*.cpp' -o -name '*.h')
+CXX_FILES := $(shell find native tests/native benchmarks -name '*.cpp' -o -name '*.h')
 BUILT := $(VENV)/.built
 FOR_TESTS := $(BUILT) $(VENV)/.test-packages
 FOR_LINT := $(VENV)/.lint-packages
@@ -33,7 +33,7 @@ test-slow: $(FOR_TESTS)
 	$(PYTEST) -m slow --ignore=tests/tf
 	$(PYTEST) -m slow tests/tf
 
-bench: $(FOR_TESTS)
+bench: $(FOR_TESTS) $(VENV)/.bench-packages
 	"$(BIN)/python" -m benchmarks
 
 lint: lint-python lint-native
@@ -60,13 +60,13 @@ $(VENV)/.created:
 	$(PYTHON) -m venv "$(VENV)"
 	@touch $@
 
-$(VENV)/.%-packages: requirements/%.txt $(VENV)/.created
-	"$(BIN)/python" -m pip install --quiet --no-compile -r $<
+$(VENV)/.%-packages: $(wildcard requirements/*.txt) $(VENV)/.created
+	"$(BIN)/python" -m pip install --quiet --no-compile -r requirements/$*.txt
 	@touch $@
 
 # One pip at a time, even under -j.
 $(VENV)/.test-packages: | $(BUILT)
-$(VENV)/.lint-packages: | $(VENV)/.test-packages
+$(VENV)/.lint-packages $(VENV)/.bench-packages: | $(VENV)/.test-packages
 
 # Python sources are used in place. Listing folders too catches a deleted file.
 $(BUILT): $(VENV)/.demo-packages pyproject.toml CMakeLists.txt $(shell find native)
