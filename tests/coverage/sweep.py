@@ -28,7 +28,7 @@ LEFT_OUT = re.compile(r"(linalg|fft|special|signal|sparse)\.|_|torch\.ops\.aten\
 UNINITIALISED = re.compile(r"(new_)?empty|resize_")
 READS_STORAGE = re.compile(r"as_strided|view_as_complex")
 # Stock's own float32 gradient can miss the tolerance here, and then its float64 result decides.
-IMPRECISE_ON_STOCK = re.compile(r"native_layer_norm|ctc_loss|CTCLoss")
+IMPRECISE_ON_STOCK = re.compile(r"native_layer_norm|ctc_loss|CTCLoss|^cov$")
 # Needed only to build samples.
 FACTORISATIONS = [
     *("linalg_svd", "linalg_cholesky_ex", "linalg_lu_factor_ex", "linalg_slogdet", "linalg_det", "geqrf"),

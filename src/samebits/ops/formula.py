@@ -4,8 +4,8 @@
     def tanh_gradient(grad: Term, y: Term) -> Term:
         return grad * (1 - y * y)
 
-The function is traced once. The result takes arrays and Python numbers, with `out=` and `dtype=` as the core's
-elementwise functions do, and has the bits of calling those one at a time, in the order written.
+The function is traced once. The result takes arrays and Python numbers, with `out=` and `dtype=` as the
+core's elementwise functions do, and has the bits of calling those one at a time, in the order written.
 """
 
 import inspect
@@ -65,7 +65,7 @@ def _trace(function: Callable[..., Term], round_each_step: bool) -> _core.Formul
     count = len(inspect.signature(function).parameters)
     steps: _Steps = []
     result = function(*(Term(steps, count, i) for i in range(count)))
-    if result._number != count + len(steps) - 1:
+    if not steps or result._number != count + len(steps) - 1:
         result.identity()
     return _core.Formula(count, steps, round_each_step)
 

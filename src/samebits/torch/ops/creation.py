@@ -16,7 +16,8 @@ family = Family("creation")
 
 family.exact("""
     empty empty_like empty_strided empty_permuted new_empty new_empty_strided zeros zeros_like new_zeros
-    ones ones_like new_ones full full_like new_full scalar_tensor eye fill fill_ zero zero_ _efficientzerotensor
+    ones ones_like new_ones full full_like new_full scalar_tensor eye fill fill_ zero zero_
+    _efficientzerotensor
 """)
 
 

@@ -1,6 +1,7 @@
 """Roots, exponentials, logarithms and trigonometry: kernels of the same name, and short formulas of them."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -49,14 +50,15 @@ def _log_add_exp(a: Term, b: Term, log_base: float) -> Term:
 
 log_add_exp = formula(lambda a, b: _log_add_exp(a, b, 1))
 
-for _name, _kernel in {
+_BINARY: dict[str, Callable[..., Tensor]] = {
     "atan2": _core.atan2,
     "hypot": _core.hypot,
     "logaddexp": log_add_exp,
     "logaddexp2": formula(lambda a, b: _log_add_exp(a, b, _LOG_TWO)),
     "xlogy": formula(lambda x, y: where(x.equal(0) * y.equal(y), 0, x * y.log())),
     "special_xlog1py": formula(lambda x, y: where(x.equal(0) * y.equal(y), 0, x * y.log1p())),
-}.items():
+}
+for _name, _kernel in _BINARY.items():
     family.kernel(_name, integers=True, takes_out=True)(partial(binary, _kernel, always_float=True))
 
 

@@ -1,4 +1,4 @@
-"""QR, which the orthogonal initialiser needs, and the triangular solve of its gradient. Both work in float64."""
+"""QR, which the orthogonal initialiser needs, and the triangular solve of its gradient, in float64."""
 
 import torch
 from torch import Tensor

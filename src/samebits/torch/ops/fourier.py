@@ -1,6 +1,6 @@
 """Discrete Fourier transforms, behind `stft` and `torch.fft`: matrix products in float64, rounded once.
 
-A short transform is one product. A long one is split into two shorter ones, in a way that its length alone decides.
+A short transform is one product. A long one is split into two shorter ones, by its length alone.
 """
 
 import functools

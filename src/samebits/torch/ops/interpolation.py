@@ -1,7 +1,7 @@
 """Resizing, one axis at a time, last first.
 
-Along an axis, each output is a sum over a few taps, in order and in the compute type. Their weights are worked
-out in float64. The gradient scatters the same terms back.
+Along an axis, each output is a sum over a few taps, in order and in the compute type. Their weights come
+from float64. The gradient scatters the same terms back.
 """
 
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""Losses and their gradients. Each works in the compute type, reduces with `sum` or `mean`, and rounds once."""
+"""Losses and their gradients. Each works in the compute type and rounds once."""
 
 import torch
 import torch.nn.functional as F

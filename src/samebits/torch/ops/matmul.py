@@ -20,7 +20,8 @@ family = Family("matmul")
 def _product(a: Tensor, b: Tensor, ranks: tuple[int, int], bias: Tensor | None = None) -> Tensor:
     if (a.ndim, b.ndim) != ranks or (a.ndim == 3 and a.shape[0] != b.shape[0]):
         raise ValueError(
-            f"expected a {ranks[0]}-d and a {ranks[1]}-d tensor that match, not {list(a.shape)} and {list(b.shape)}"
+            f"expected a {ranks[0]}-d and a {ranks[1]}-d tensor that match, "
+            f"not {list(a.shape)} and {list(b.shape)}"
         )
     return _core.matmul(a, b, bias)
 
@@ -117,7 +118,7 @@ def _contract(a: Tensor, b: Tensor, a_dims: Sequence[int], b_dims: Sequence[int]
     left, right = (
         x.movedim(dims, list(range(len(dims)))).reshape(-1) for x, dims in ((a, a_dims), (b, b_dims))
     )
-    return left.dot(right).view([1] * (a.ndim + b.ndim - 2 * len(sizes)))
+    return (left[None] @ right[:, None]).view([1] * (a.ndim + b.ndim - 2 * len(sizes)))
 
 
 def _into(out: Tensor | None, result: Tensor) -> Tensor:

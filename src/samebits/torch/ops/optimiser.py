@@ -1,6 +1,6 @@
 """What optimisers, clipping and loss scaling call on lists of tensors.
 
-A fused step does the arithmetic of the single-tensor step in fewer passes, so all three forms give equal bits.
+A fused step does the arithmetic of the single-tensor step in fewer passes, so all forms give equal bits.
 """
 
 from collections.abc import Iterator, Sequence

@@ -35,15 +35,15 @@ def _compute_type(dtype: torch.dtype) -> torch.dtype:
 _affine = formula(lambda x, scale, shift: x * scale + shift)
 
 
-def _box_muller(for_radius: Tensor, for_angle: Tensor, dim: int) -> Tensor:
+def _box_muller(for_radius: Tensor, for_angle: Tensor) -> Tensor:
     radius = _core.sqrt(_core.multiply(_core.log(_core.subtract(1.0, for_radius)), -2.0))
     angle = _core.multiply(for_angle, 2 * math.pi)
-    return torch.stack([_core.multiply(radius, wave(angle)) for wave in (_core.cos, _core.sin)], dim).view(-1)
+    return torch.stack([_core.multiply(radius, wave(angle)) for wave in (_core.cos, _core.sin)], 1).view(-1)
 
 
 def _normal_in_pairs(count: int, generator: Generator | None) -> Tensor:
     pairs = _uniform(((count + 1) // 2, 2), torch.float64, generator)
-    return _box_muller(pairs[:, 1], pairs[:, 0], 1)[:count]
+    return _box_muller(pairs[:, 1], pairs[:, 0])[:count]
 
 
 def _standard_normal(count: int, dtype: torch.dtype, generator: Generator | None) -> Tensor:
@@ -52,7 +52,8 @@ def _standard_normal(count: int, dtype: torch.dtype, generator: Generator | None
     values = _uniform((count,), _compute_type(dtype), generator)
     whole = count - count % _BLOCK
     for part in values[:whole].split(1 << 20):  # in pieces, to bound the temporaries
-        part.copy_(_box_muller(*part.view(-1, 2, _BLOCK // 2).unbind(1), 1))
+        halves = part.view(-1, 2, _BLOCK // 2)
+        part.copy_(_box_muller(halves[:, 0], halves[:, 1]))
     if whole < count:
         values[-_BLOCK:] = _standard_normal(_BLOCK, dtype, generator)
     return values

@@ -106,7 +106,7 @@ def dist(a: Tensor, b: Tensor, order: float = 2) -> Tensor:
 def power_sum(
     x: Tensor, order: float = 2, dim: Dims = None, keepdim: bool = False, dtype: torch.dtype | None = None
 ) -> Tensor:
-    return torch.sum(x.to(dtype or x.dtype).abs() ** order, dim, keepdim)
+    return torch.sum(x.to(dtype or x.dtype).abs() ** order, list(axes_of(x, dim)), keepdim)
 
 
 @family.decomposition("trace")

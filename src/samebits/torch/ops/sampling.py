@@ -69,7 +69,7 @@ def _taps(coordinate: Tensor, size: int, mode: int, padding: int, align: bool) -
 def _corners(
     x: Tensor, grid: Tensor, mode: int, padding: int, align: bool
 ) -> Iterator[tuple[Tensor, Tensor, Sequence[_Tap]]]:
-    """For each combination of taps: its place in the flattened image, whether that is inside, and the taps."""
+    """For each combination of taps: its place in the flat image, whether that is inside, and the taps."""
     sizes = x.shape[2:]
     if grid.ndim != x.ndim or len(grid) != len(x) or grid.shape[-1] != len(sizes) or 0 in sizes:
         raise ValueError(

@@ -143,7 +143,7 @@ def index_copy(x: Tensor, dim: int, index: Tensor, source: Tensor) -> None:
 def _as_rows(
     x: Tensor, indices: Sequence[Tensor | None], values: Tensor
 ) -> tuple[Tensor, int, Tensor, Tensor]:
-    """x with its indexed axes first, their number, the flat index into them of each row of values, and those."""
+    """x with its indexed axes first, their number, a flat index into them for each row, and the rows."""
     picks: dict[int, Tensor] = {}
     axis = 0
     for index in indices:

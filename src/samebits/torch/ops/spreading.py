@@ -1,4 +1,4 @@
-"""The gradients of ops that copy one value to several places. Each is a scatter along the forward op's indices."""
+"""The gradients of ops that copy one value to several places. Each scatters along the op's own indices."""
 
 import math
 from collections.abc import Sequence

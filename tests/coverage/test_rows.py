@@ -1,0 +1,146 @@
+"""What torch's own samples are too small to show: batch size, threads, other dtypes and ties."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from bits import assert_same_bits, same_bits
+from pytorch.support import every_dtype, normal, own_threads, torch_threads
+
+import samebits as sb
+import samebits.torch as sbt
+
+
+def pattern(x, *shape):
+    """Fixed values of x's dtype."""
+    return (torch.arange(torch.Size(shape).numel()) * 37 % 101 / 64 - 0.75).view(shape).to(x.dtype)
+
+
+def wide(x):
+    return x if x.dtype is torch.float64 else x.float()
+
+
+def spectrum(x):
+    window = torch.hann_window(64, dtype=wide(x).dtype)
+    return torch.stft(wide(x).flatten(1), 64, 24, window=window, return_complex=True)
+
+
+def ctc(x):
+    log_probs, rows = wide(x).flatten(1, 2).log_softmax(2).transpose(0, 1), len(x)
+    return F.ctc_loss(log_probs, torch.tensor([[3, 3, 1]] * rows), [30] * rows, [3] * rows, reduction="none")
+
+
+# Each takes [rows, 4, 9, 14] and treats its rows apart.
+OPS = {
+    **{
+        name: getattr(F, name)
+        for name in [
+            "elu",
+            "selu",
+            "celu",
+            "mish",
+            "softplus",
+            "hardswish",
+            "logsigmoid",
+            "glu",
+            "silu",
+            "gelu",
+        ]
+    },
+    "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
+    "prelu": lambda x: F.prelu(x, pattern(x, 4)),
+    "softmax": lambda x: x.softmax(1) * x.log_softmax(-1),
+    "layer_norm": lambda x: F.layer_norm(x, (9, 14), pattern(x, 9, 14)),
+    "group_norm": lambda x: F.group_norm(x, 2, pattern(x, 4), pattern(x, 4)),
+    "instance_norm": F.instance_norm,
+    "batch_norm": lambda x: F.batch_norm(x, pattern(x, 4), pattern(x, 4) + 2, pattern(x, 4)),
+    "local_response_norm": lambda x: F.local_response_norm(wide(x), 3),
+    "nearest": lambda x: F.interpolate(x, (13, 9)),
+    "bilinear": lambda x: F.interpolate(x, scale_factor=1.7, mode="bilinear"),
+    "bicubic": lambda x: F.interpolate(x, (5, 20), mode="bicubic", align_corners=True),
+    "antialias": lambda x: F.interpolate(x, (4, 5), mode="bicubic", antialias=True),
+    "antialias_up": lambda x: F.interpolate(x, (11, 5), mode="bilinear", antialias=True),
+    "grid_sample": lambda x: F.grid_sample(
+        x, pattern(x, 1, 5, 6, 2).expand(len(x), -1, -1, -1), align_corners=True
+    ),
+    "reflect": lambda x: F.pad(x, (3, 2, 1, 4), "reflect"),
+    "fold": lambda x: F.fold(F.unfold(x, 3, padding=1), (9, 14), 3, padding=1),
+    "cdist": lambda x: torch.cdist(wide(x).flatten(1), pattern(wide(x), 5, 504)),
+    "cdist_3": lambda x: torch.cdist(wide(x).flatten(1), pattern(wide(x), 5, 504), 3),
+    "stft": lambda x: spectrum(x).abs() ** 2,
+    "istft": lambda x: torch.istft(
+        spectrum(x) * 1j, 64, 24, window=torch.hann_window(64, dtype=wide(x).dtype)
+    ),
+    "long_fft": lambda x: torch.view_as_real(torch.fft.rfft(wide(x).flatten(1), 1500)),
+    "tensordot": lambda x: torch.tensordot(x, pattern(x, 14, 9, 4).permute(2, 1, 0), 3),
+    "inner": lambda x: torch.inner(x.flatten(1)[:, ::2], pattern(x, 252)),
+    "multi_dot": lambda x: torch.linalg.multi_dot([x.flatten(1), pattern(x, 504, 40), pattern(x, 40, 3)]),
+    "bilinear_layer": lambda x: F.bilinear(x[:, 0, 0], x[:, 1, 1], pattern(x, 3, 14, 14)),
+    "logsumexp": lambda x: x.logsumexp((1, 3)),
+    "cross_entropy": lambda x: F.cross_entropy(x, torch.ones(len(x), 9, 14).long(), reduction="none"),
+    "ctc": ctc,
+}
+
+
+def with_gradient(op, x):
+    x = x.detach().requires_grad_()
+    y = op(x)
+    return y.detach(), torch.autograd.grad(y, x, pattern(y, 1, *y.shape[1:]).expand(y.shape))[0]
+
+
+@every_dtype
+@pytest.mark.parametrize("name", OPS)
+def test_a_row_and_its_gradient_keep_their_bits(name, dtype):
+    x = normal(67, 4, 9, 14, dtype=dtype)
+    with torch_threads(2), sbt.invariant():
+        together = with_gradient(OPS[name], x)
+    with own_threads(3), sbt.invariant():
+        alone = with_gradient(OPS[name], x[40:41])
+        last = with_gradient(OPS[name], x.contiguous(memory_format=torch.channels_last))
+    for got, one, reordered, exact in zip(
+        together, alone, last, with_gradient(OPS[name], x.double()), strict=True
+    ):
+        assert_same_bits(one, got[40:41], "alone")
+        assert_same_bits(reordered, got, "channels last")
+        assert (got.double() - exact).norm() <= 8 * max(torch.finfo(dtype).eps, 1e-14) * exact.norm() * (
+            8 if dtype.itemsize > 2 else 1
+        )
+
+
+def test_stock_cdist_depends_on_the_batch():
+    x = normal(67, 4, 9, 14)
+    assert not same_bits(OPS["cdist"](x[:20]), OPS["cdist"](x)[:20])
+
+
+def test_cdist_is_accurate_for_close_rows_and_infinities():
+    x = 1000 + normal(30, 8) / 1000
+    x[3, 0] = torch.inf
+    with sbt.invariant():
+        got = torch.cdist(x, x[4:])
+    torch.testing.assert_close(got, (x.double()[:, None] - x[4:]).norm(dim=2).float(), rtol=2e-7, atol=0)
+
+
+def test_logcumsumexp_ignores_later_values():
+    x = normal(100, dtype=torch.float64)
+    with sbt.invariant():
+        assert_same_bits(x[:37].logcumsumexp(0), x.logcumsumexp(0)[:37])
+
+
+def test_a_transform_with_a_large_prime_factor_is_refused():
+    with sbt.invariant(), pytest.raises(sb.UnsupportedError, match="prime factor above 2048"):
+        torch.fft.rfft(torch.ones(2 * 2053))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int64])
+@pytest.mark.parametrize("size", [5, 40, 3000])
+def test_ties_go_to_the_lower_index(size, dtype):
+    x = torch.randint(3, (size,)).to(dtype)
+    values = x.tolist()
+    rising, falling = (sorted(range(size), key=lambda i, sign=sign: sign * values[i]) for sign in (1, -1))
+    with sbt.invariant():
+        assert x.argsort().tolist() == rising
+        assert x.sort(descending=True).indices.tolist() == falling
+        assert x.topk(4).indices.tolist() == falling[:4]
+        assert x.topk(4, largest=False, sorted=False).indices.tolist() == rising[:4]
+        assert x.kthvalue(3).indices == rising[2]
+        assert x.median(0).indices == rising[(size - 1) // 2]
+        assert (x.argmin(), x.argmax()) == (rising[0], falling[0])
