@@ -36,6 +36,16 @@ def test_copies_of_a_window_get_one_forecast():
     assert_close(sbtf.function(model)(fake(30, 5)[None]), model(fake(30, 5)[None]))
 
 
+def test_the_forecast_has_the_bits_of_its_formula():
+    w, u, bias = (model := lstm(2)).get_weights()
+    h = c = np.zeros(2, np.float32)
+    for x in fake(30, 5):
+        i, f, g, o = np.split((sb.matmul(x, w) + sb.matmul(h, u)) + bias, 4)
+        c = sb.sigmoid(f) * c + sb.sigmoid(i) * sb.tanh(g)
+        h = sb.sigmoid(o) * sb.tanh(c)
+    assert_same_bits(sbtf.function(model)(fake(30, 5)[None]), h[None])
+
+
 def test_stock_gives_copies_of_a_window_several_forecasts():
     stock = (tf.function(lstm(units), reduce_retracing=True) for units in (2, 3, 7, 17, 50))
     assert any(len(answers(fn, fake(30, 5))) > 1 for fn in stock)
@@ -74,6 +84,16 @@ def test_stock_slices_differ():
     assert not all(slices_match(tf.matmul, *size) for size in sizes)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("width", [7, 8, 9])
+def test_a_broadcast_product_around_two_to_the_31_elements(width):
+    """The input repeats one row, so that only the result takes memory: 9 GiB at most."""
+    row, scale = normal(1, 16, width, 32), normal(524288, 1, 1, 1)
+    result = sbtf.function(tf.multiply)(np.broadcast_to(row, (len(scale), *row.shape[1:])), scale)
+    for start in range(0, len(scale), 4096):
+        assert np.array_equal(result[start : start + 4096], row * scale[start : start + 4096])
+
+
 def test_the_example_changes_no_old_prediction(capsys):
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "forecast_keras.py"), run_name="__main__")
-    assert "samebits: 0 of " in capsys.readouterr().out
+    assert "samebits: 0 of 119 " in capsys.readouterr().out

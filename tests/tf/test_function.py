@@ -145,8 +145,8 @@ def test_a_saved_model(tmp_path):
     expected = sbtf.function(model)(x)
     for result in (
         sbtf.function(signature)(**{name: x}),
-        sbtf.function(signature)(x),
-        sbtf.function(loaded.serve)(x),
+        sbtf.function(signature)(x.astype(np.float64)),
+        sbtf.function(loaded.serve)(x.astype(np.float64)),
     ):
         assert_same_bits(result, expected)
     with pytest.raises(TypeError, match="serving_default"):

@@ -1,5 +1,7 @@
 """Keras layers agree with stock, and are invariant."""
 
+from unittest import mock
+
 import keras
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from tf.invariance import assert_close, assert_invariant, assert_like_stock, ass
 from tf.models import LAYERS, SERIES, build, normal, randomise
 
 import samebits.tensorflow as sbtf
+from samebits import _core
 from samebits.tensorflow._function import observe
 
 
@@ -80,3 +83,15 @@ def test_padding_under_a_mask_changes_nothing():
     model = randomise(keras.Sequential([keras.Input((None, 5)), L.Masking(), L.LSTM(6)]))
     ours, x = sbtf.function(model), normal(3, *SERIES)
     assert_same_bits(ours(np.pad(x, [(0, 0), (2, 3), (0, 0)])), ours(x))
+
+
+@pytest.mark.parametrize(
+    ("name", "calls"), [("lstm", 1), ("lstm states", 1), ("bidirectional", 2), ("masking", 8)]
+)
+def test_an_lstm_takes_the_fused_route(name, calls, monkeypatch):
+    """Otherwise a change in Keras could cost the speed, and leave the comparison of routes empty."""
+    model, x = build(name)
+    spy = mock.Mock(wraps=_core.recurrent)
+    monkeypatch.setattr(_core, "recurrent", spy)
+    sbtf.function(model)(x)
+    assert spy.call_count == calls

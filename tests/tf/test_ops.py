@@ -144,6 +144,16 @@ OTHERS = {
     ],
     "empty": lambda x: [tf.reduce_max(x[:0], 0), tf.reduce_prod(x[:0], 0), x[:0] @ X[0].T, nn.softmax(x[:0])],
     "branches": lambda x: [tf.switch_case(tf.size(x) - i, [lambda: x, lambda: -x]) for i in (0, 120)],
+    "resizing": lambda x: [
+        tf.image.resize(x[None], (9, 4)),
+        tf.compat.v1.image.resize_bilinear(x[None], (3, 11), align_corners=True),
+        tf.image.resize(x[None], (9, 4), "nearest"),
+    ],
+    "counts": lambda x: [
+        m.bincount(IDS, x[:, 0, 0]),
+        m.bincount(np.stack([IDS, IDS // 2]), maxlength=2, dtype=tf.float32, axis=-1, binary_output=True),
+        *(f(x, IDS, [0, 0, 2, 2]) for f in (tf.sparse.segment_mean, tf.sparse.segment_sqrt_n)),
+    ],
     "batch norm": lambda x: [
         tf.compat.v1.nn.fused_batch_norm(x[None], *abs(X[0, :4]), is_training=training)[
             : 3 if training else 1

@@ -73,6 +73,26 @@ def test_a_wrapped_model_can_be_a_layer():
     assert_same_bits(outer.predict(x, verbose=0), model(x))
 
 
+def test_new_layers_and_weights_are_seen():
+    model, x = sbtf.wrap(keras.Sequential([keras.Input((5,)), L.Dense(2)])), normal(3, 5)
+    model(x), model.predict(x, verbose=0)
+    model.add(L.Dense(4))
+    expected = sbtf.function(lambda x: model.layers[1](model.layers[0](x)))
+    assert_same_bits([model(x), model.predict(x, verbose=0)], [expected(x)] * 2)
+    assert_same_bits(randomise(model).predict(x, verbose=0), expected(x))
+    assert_same_bits(copy.deepcopy(model)(x), expected(x))
+
+
+def test_text_goes_through_predict():
+    words = L.TextVectorization(vocabulary=["up", "down"], output_mode="count")
+    model, x = (
+        keras.Sequential([keras.Input((), dtype="string"), words, L.Dense(2)]),
+        tf.constant(["Up, up", "x"]),
+    )
+    stock = model(x)
+    assert_close(sbtf.wrap(model).predict(x, verbose=0), stock)
+
+
 def test_only_models_can_be_wrapped():
     with pytest.raises(TypeError, match="function takes any callable"):
         sbtf.wrap(tf.exp)

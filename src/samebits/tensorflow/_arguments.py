@@ -63,9 +63,31 @@ def _as_tensor(leaf: Any) -> Any:
 def _key_of(leaf: Any) -> Hashable:
     if isinstance(leaf, float):
         return float, leaf.hex()
-    if not _is_variable(leaf) and type(leaf).__hash__ not in (None, object.__hash__):
-        return type(leaf), leaf
+    kind: Any = type(leaf)
+    if not _is_variable(leaf) and kind.__hash__ not in (None, object.__hash__):
+        return kind, leaf
     return _Identity(leaf) if leaf is not None else None
+
+
+def declared_dtypes(fn: Any) -> dict[str, np.dtype[Any]]:
+    """For each kind of number, the one dtype that a signature takes, and that it casts NumPy arrays to."""
+    if isinstance(fn, tf.types.experimental.ConcreteFunction):
+        specs = fn.structured_input_signature
+    else:
+        specs = getattr(fn, "input_signature", None)
+    dtypes = {spec.dtype for spec in tf.nest.flatten(specs) if isinstance(spec, tf.TensorSpec)}
+    kinds = {"f": [t for t in dtypes if t.is_floating], "i": [t for t in dtypes if t.is_integer]}
+    return {kind: np.dtype(found[0].as_numpy_dtype) for kind, found in kinds.items() if len(found) == 1}
+
+
+def cast_arrays(nested: Any, dtypes: dict[str, np.dtype[Any]]) -> Any:
+    def cast(leaf: Any) -> Any:
+        if isinstance(leaf, tf.Tensor | np.ma.MaskedArray) or not _is_array(leaf):
+            return leaf
+        array = np.asarray(leaf)
+        return np.asarray(array, dtypes.get(array.dtype.kind))
+
+    return tf.nest.map_structure(cast, nested)
 
 
 class Arguments:

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from samebits._errors import UnsupportedError
 from samebits.tensorflow import _internals
-from samebits.tensorflow._arguments import Arguments, is_dead
+from samebits.tensorflow._arguments import Arguments, cast_arrays, declared_dtypes, is_dead
 from samebits.tensorflow._program import Observer
 from samebits.tensorflow._trace import Trace
 
@@ -40,6 +40,7 @@ class Function:
         self._fn = fn
         self._signature = None if input_signature is None else tuple(input_signature)
         self._autograph = autograph
+        self._dtypes = declared_dtypes(fn)
         # None marks arguments for which the function has to know the batch size.
         self._traces: dict[Hashable, Trace | None] = {}
         self._lock = threading.RLock()
@@ -54,6 +55,8 @@ class Function:
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any], observer: Observer | None) -> Any:
         if self._signature is not None:
             args, kwargs = self._conform(self._signature, args, kwargs)
+        elif self._dtypes:
+            args, kwargs = cast_arrays((args, kwargs), self._dtypes)
         arguments = Arguments(args, kwargs)
         if is_tracing():
             args, kwargs = arguments.rebuild([*map(tf.convert_to_tensor, arguments.tensors)])

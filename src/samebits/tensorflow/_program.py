@@ -9,7 +9,7 @@ import tensorflow as tf
 import samebits.tensorflow.ops  # noqa: F401  (fills the table)
 from samebits._errors import UnsupportedError
 from samebits.ops.arrays import Array
-from samebits.tensorflow import _fusion, _internals
+from samebits.tensorflow import _fusion, _internals, _lstm_loop
 from samebits.tensorflow._graph import Graph, Node, Value
 from samebits.tensorflow._table import ENTRIES, Kernel, Kind, Unsupported
 from samebits.tensorflow._tensors import FLOATS
@@ -62,7 +62,7 @@ def execute(program: Kernel, inputs: Sequence[Array]) -> Sequence[Array]:
     try:
         with np.errstate(all="ignore"):
             return program(*inputs)
-    except (ValueError, IndexError) as error:
+    except (ValueError, IndexError, OverflowError) as error:
         node, trace = None, error.__traceback__
         while trace:
             node = trace.tb_frame.f_globals.get(_NODES, {}).get(trace.tb_lineno, node)
@@ -74,7 +74,8 @@ def execute(program: Kernel, inputs: Sequence[Array]) -> Sequence[Array]:
 
 def _kernel(node: Node, observer: Observer | None) -> Kernel:
     if node.graphs:
-        return control.FLOW[node.type](node, [compile_graph(graph, observer) for graph in node.graphs])
+        flow = control.FLOW[node.type]([compile_graph(graph, observer) for graph in node.graphs])
+        return flow if observer else _lstm_loop.speed_up(node, flow)
     try:
         kernel = _fusion.FUSED[node.type](node) if node.type in _fusion.FUSED else _from_table(node)
     except Unsupported as problem:

@@ -1,5 +1,6 @@
 """`wrap`: a Keras model whose inference runs on our kernels."""
 
+import functools
 import threading
 from typing import Any, TypeVar
 
@@ -9,6 +10,9 @@ import tensorflow as tf
 from samebits.tensorflow._function import function, is_tracing
 
 _M = TypeVar("_M")
+
+# The methods after which a model computes something else.
+_CHANGES = ("compile", "add", "pop", "quantize")
 
 _fitting = threading.local()
 
@@ -20,9 +24,7 @@ def wrap(model: _M) -> _M:
     """
     _check(model)
     if not hasattr(type(model), "_samebits_wrapped"):
-        vars(object)["__class__"].__set__(model, _subclass(type(model)))
-        for cached in ("predict_function", "test_function"):  # they hold stock graphs
-            setattr(model, cached, None)
+        vars(object)["__class__"].__set__(model, _subclass(model))
     return model
 
 
@@ -47,8 +49,9 @@ def _with_masks(tensors: Any, masks: list[Any]) -> Any:
     return tensors
 
 
-def _subclass(base: Any) -> type:
+def _subclass(model: Any) -> type:
     """One class for each model, which holds that model's traces."""
+    base: Any = type(model)
     traced: dict[str, Any] = {}
 
     def stock_call(model: Any, args: Any, kwargs: Any, masks: list[Any]) -> tuple[Any, list[Any]]:
@@ -56,14 +59,23 @@ def _subclass(base: Any) -> type:
         result = base.__call__(model, *args, **kwargs)
         return result, _masks(result)
 
-    def forget_traces() -> None:
+    def forget_traces(model: Any) -> None:
+        model.predict_function = model.test_function = None
         traced["call"] = function(stock_call)
         traced.update({name: function(getattr(base, name)) for name in ("predict_step", "test_step")})
+
+    def then_retrace(method: Any) -> Any:
+        @functools.wraps(method)
+        def run(model: Any, *args: Any, **kwargs: Any) -> Any:
+            forget_traces(model)
+            return method(model, *args, **kwargs)
+
+        return run
 
     class Wrapped(base):  # type: ignore[misc]
         _samebits_wrapped = True
         # Saving looks the class up in registries, by identity.
-        __class__ = property(lambda self: base)  # type: ignore[assignment]
+        __class__ = property(lambda self: base)
         # XLA cannot call our kernels.
         jit_compile = property(lambda self: False, lambda self, value: None)
 
@@ -86,14 +98,13 @@ def _subclass(base: Any) -> type:
             finally:
                 _fitting.active = before
 
-        def compile(self, *args: Any, **kwargs: Any) -> None:
-            forget_traces()
-            base.compile(self, *args, **kwargs)
-
         def __reduce__(self) -> tuple[Any, ...]:
             return _restore, base.__reduce__(self)
 
-    forget_traces()
+    forget_traces(model)
+    for name in _CHANGES:
+        if hasattr(base, name):
+            setattr(Wrapped, name, then_retrace(getattr(base, name)))
     for name in ("__name__", "__qualname__", "__module__"):
         setattr(Wrapped, name, getattr(base, name))
     return Wrapped

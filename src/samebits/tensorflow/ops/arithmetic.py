@@ -201,7 +201,7 @@ def arange(node: Node) -> Kernel:
         if step == 0 or (limit != start and (limit > start) != (step > 0)):
             raise ValueError(f"steps of {step} do not lead from {start} to {limit}")
         if not is_float:
-            return np.arange(start, limit, step, dtype)
+            return np.arange(int(start), int(limit), int(step), dtype=dtype)
         count = math.ceil(float(_core.divide(_core.subtract(limit, start), step)))
         return _core.add(_core.multiply(step, np.arange(count)), start)
 

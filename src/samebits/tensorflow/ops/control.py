@@ -32,7 +32,7 @@ family.refuse(
 )
 
 
-def _loop(node: Node, graphs: Sequence[Kernel]) -> Kernel:
+def _loop(graphs: Sequence[Kernel]) -> Kernel:
     condition, body = graphs
 
     def run(*state: Any) -> Sequence[Any]:
@@ -43,19 +43,19 @@ def _loop(node: Node, graphs: Sequence[Kernel]) -> Kernel:
     return run
 
 
-def _branch(node: Node, graphs: Sequence[Kernel]) -> Kernel:
+def _branch(graphs: Sequence[Kernel]) -> Kernel:
     def run(test: Array, *inputs: Any) -> Sequence[Any]:
         return graphs[0 if (test if test.ndim == 0 else test.size) else 1](*inputs)
 
     return run
 
 
-def _case(node: Node, graphs: Sequence[Kernel]) -> Kernel:
+def _case(graphs: Sequence[Kernel]) -> Kernel:
     return lambda index, *inputs: graphs[index if 0 <= index < len(graphs) else -1](*inputs)
 
 
-# Each takes the node and its compiled graphs.
-FLOW: dict[str, Callable[[Node, Sequence[Kernel]], Kernel]] = {"While": _loop, "If": _branch, "Case": _case}
+# Each takes a node's compiled graphs.
+FLOW: dict[str, Callable[[Sequence[Kernel]], Kernel]] = {"While": _loop, "If": _branch, "Case": _case}
 
 
 @family.exact("EagerPyFunc")

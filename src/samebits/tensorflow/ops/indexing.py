@@ -105,3 +105,37 @@ family.plain(
     UnsortedSegmentSum=_segment_sum,
     SegmentSum=lambda x, ids: _segment_sum(x, ids, ids.max(initial=-1) + 1),
 )
+
+
+@family.kernel("SparseSegmentSum SparseSegmentMean SparseSegmentSqrtN")
+def segments_of_rows(node: Node) -> Kernel:
+    """As `tf.nn.embedding_lookup_sparse` combines embeddings."""
+
+    def run(x: Array, indices: Array, ids: Array) -> Array:
+        sums = _segment_sum(gather(x, indices, 0, 0), ids, ids.max(initial=-1) + 1)
+        if node.type.endswith("Sum"):
+            return sums
+        counts = np.maximum(np.bincount(ids), 1).astype(np.float64).reshape(-1, *[1] * (x.ndim - 1))
+        return _core.divide(sums, counts if node.type.endswith("Mean") else _core.sqrt(counts))
+
+    return run
+
+
+@family.kernel("Bincount DenseBincount")
+def count(node: Node) -> Kernel:
+    binary, dtype = node.get("binary_output"), node.dtype
+
+    def run(values: Array, size: Array, weights: Array) -> Array:
+        by_row = node.type == "DenseBincount" and values.ndim == 2
+        rows = values if by_row else values.reshape(1, -1)
+        if (rows < 0).any():
+            raise ValueError(f"values to count cannot be negative, as {rows.min()} is")
+        kept = rows < size
+        terms = weights.reshape(rows.shape) if weights.size and not binary else np.ones(rows.shape, dtype)
+        places = np.stack([np.nonzero(kept)[0], rows[kept]], -1)
+        counts = SCATTERS["Update" if binary else "Add"](
+            np.zeros((len(rows), size), dtype), places, terms[kept]
+        )
+        return counts if by_row else counts[0]
+
+    return run

@@ -22,7 +22,8 @@ family.stock(
     """MirrorPad ReverseSequence Roll SpaceToDepth DepthToSpace
     ExtractImagePatches ExtractVolumePatches MatrixBandPart MatrixDiagV3 MatrixDiagPartV3 MatrixSetDiagV3 Diag
     DiagPart OneHot Bitcast DynamicPartition DynamicStitch ResizeNearestNeighbor SparseToDense
-    RaggedTensorToTensor RaggedGather TensorStridedSliceUpdate"""
+    RaggedTensorToTensor RaggedTensorToSparse RaggedGather SparseFillEmptyRows SparseReorder
+    TensorStridedSliceUpdate"""
 )
 
 
