@@ -1,70 +1,61 @@
-"""Whole models under the PyTorch mode against stock torch."""
+"""Whole models under the PyTorch mode, against stock torch."""
 
 import multiprocessing
-import resource
+import os
+import warnings
 from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 
 import torch
-from transformers import AutoModel
+import transformers
 
+import samebits as sb
 import samebits.torch as sbt
-from benchmarks.timing import print_table, race, threads
-
-MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-
-
-def _minilm(rows: int, tokens: int) -> Callable[[], object]:
-    model, ids = AutoModel.from_pretrained(MINILM), torch.randint(1000, 20000, (rows, tokens))
-    return lambda: model(ids, attention_mask=torch.ones_like(ids))
+from benchmarks.timing import AVX2_ONLY, print_table, race, threads
+from benchmarks.workloads import WITHOUT_BFLOAT16_HARDWARE, WORKLOADS, Work
 
 
-def _recurrent(
-    kind: type[torch.nn.Module], inputs: int, hidden: int, steps: int, rows: int
-) -> Callable[[], object]:
-    model, x = kind(inputs, hidden), torch.randn(steps, rows, inputs)
-    return lambda: model(x)
+def _build(name: str) -> Work:
+    warnings.simplefilter("ignore", FutureWarning)
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    torch.set_grad_enabled(False)
+    return WORKLOADS[name]()
 
 
-WORKLOADS: dict[str, Callable[[], Callable[[], object]]] = {
-    "MiniLM, 32 x 128 tokens": lambda: _minilm(32, 128),
-    "MiniLM, 1 x 16 tokens": lambda: _minilm(1, 16),
-    "LSTM 5 -> 64, 30 steps, 256 rows": lambda: _recurrent(torch.nn.LSTM, 5, 64, 30, 256),
-    "GRU 5 -> 64, 30 steps, 256 rows": lambda: _recurrent(torch.nn.GRU, 5, 64, 30, 256),
-}
+def _times(name: str, rounds: int) -> list[str]:
+    work, cells = _build(name), []
+    for count in (2, 1):
+        with threads(count):
+            times = race({"ours": work, "stock": work}, rounds, inside={"ours": sbt.invariant()})
+        cells += [f"{times['ours'] / times['stock']:.2f}", f"{1e3 * times['ours']:.3g}"]
+    return cells
 
 
-@torch.no_grad()
 def _peak_memory(name: str, invariant: bool) -> int:
-    work = WORKLOADS[name]()
+    work = _build(name)
     for _ in range(3):
         (sbt.wrap(work) if invariant else work)()
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # getrusage would report the parent's peak, if that is higher.
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0])
 
 
-def _memory_share(name: str) -> float:
-    """Of the whole process. Each side gets one of its own, from a small parent, since a peak is inherited."""
-    with multiprocessing.get_context("forkserver").Pool(1, maxtasksperchild=1) as pool:
-        ours, stock = (pool.apply(_peak_memory, (name, invariant)) for invariant in (True, False))
-    return ours / stock
+def _in_fresh_process(function: Callable[..., Any], name: str, argument: object) -> Any:
+    with patch.dict(os.environ, AVX2_ONLY if name == WITHOUT_BFLOAT16_HARDWARE else {}):
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            return pool.apply(function, (name, argument))
 
 
 def _rows(rounds: int) -> Iterator[list[str]]:
-    for name, build in WORKLOADS.items():
-        work, cells = build(), []
-        for count in (1, 2):
-            with threads(count), torch.no_grad():
-                times = race({"ours": sbt.wrap(work), "stock": work}, rounds)
-            cells += [f"{1e3 * times['ours']:.2f}", f"{times['ours'] / times['stock']:.2f}"]
-        yield [name, *cells, f"{_memory_share(name):.2f}"]
+    for name in WORKLOADS:
+        if name != WITHOUT_BFLOAT16_HARDWARE or sb.info()["isa"] == "avx512":
+            ours, stock = (_in_fresh_process(_peak_memory, name, invariant) for invariant in (True, False))
+            yield [name, *_in_fresh_process(_times, name, rounds), f"{ours / stock:.2f}"]
 
 
 def run(rounds: int) -> None:
-    header = [
-        "Workload",
-        "ms, 1 thread",
-        "Time / stock's",
-        "ms, 2 threads",
-        "Time / stock's",
-        "Peak memory / stock's",
-    ]
+    header = ["Workload", "2 threads", "our ms", "1 thread", "our ms", "Peak memory"]
     print_table("PyTorch models", header, _rows(rounds))

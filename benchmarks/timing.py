@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 from threadpoolctl import threadpool_limits
@@ -11,6 +11,16 @@ from threadpoolctl import threadpool_limits
 import samebits as sb
 
 _TURN_SECONDS = 0.02
+
+# Holds samebits and each peer to AVX2, as on a CPU with neither AVX-512 nor bfloat16 instructions.
+AVX2_ONLY = {
+    "SAMEBITS_ISA": "avx2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+}
 
 
 def _wait_until_idle() -> None:
@@ -22,20 +32,25 @@ def _wait_until_idle() -> None:
             return
 
 
-def _turn(run: Callable[[], object]) -> float:
+def _turn(run: Callable[[], object], context: AbstractContextManager[object]) -> float:
     _wait_until_idle()
     times: list[float] = []
     end = time.perf_counter() + _TURN_SECONDS
-    while len(times) < 2 or time.perf_counter() < end:
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
+    with context:
+        while len(times) < 2 or time.perf_counter() < end:
+            start = time.perf_counter()
+            run()
+            times.append(time.perf_counter() - start)
     return statistics.median_low(times)
 
 
-def race(contenders: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """Seconds for one call of each: the median over the rounds of the median within a turn."""
-    turns = [{name: _turn(run) for name, run in contenders.items()} for _ in range(rounds)]
+def race(contenders: Mapping[str, Callable[[], object]], rounds: int, inside: Mapping[str, AbstractContextManager[object]] | None = None) -> dict[str, float]:
+    """Seconds for one call of each: the median over the rounds of the median within a turn.
+
+    A contender named in `inside` takes its turns in that context.
+    """
+    contexts = {name: (inside or {}).get(name, nullcontext()) for name in contenders}
+    turns = [{name: _turn(run, contexts[name]) for name, run in contenders.items()} for _ in range(rounds)]
     return {name: statistics.median(turn[name] for turn in turns) for name in contenders}
 
 
