@@ -96,6 +96,7 @@ nb::object layer_backward(nb::handle saved_object, nb::handle dy_object, nb::han
   const Array saved(saved_object), dy(dy_object), last_dh(dh_object), w_h(w_h_object);
   const OptionalArray last_dc(dc_object);
   check_float("the weight", w_h.dtype);
+  check_float("the output's gradient", dy.dtype);
   check_ndim("the state's gradient", last_dh, 2);
   const Cell cell = last_dc.get() ? Cell::lstm : Cell::gru;
   const DType dtype = compute_dtype(w_h.dtype);

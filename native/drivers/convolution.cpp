@@ -67,12 +67,14 @@ class Patches {
       while (low + gap < high && source(2, first + low + gap, tap_x) < 0) ++gap;
       const int64_t n = (high - low) / gap + 1,
                     step = gap * axes_[2].stride / axes_[2].spread * x_.strides[4];
-      int64_t at = image + (first_term + term) / taps * x_.strides[1] + z * x_.strides[2] +
-                   y * x_.strides[3] + source(2, first + low, tap_x) * x_.strides[4];
-      for (int64_t row = term; row < terms; row += taps, at += x_.strides[1]) {
-        T* target = to + row * width + low;
-        k_.read(x_.at(at), x_.dtype, step, target, n);
-        for (int64_t i = n - 1; gap > 1 && i > 0; --i) target[i * gap] = std::exchange(target[i], T(0));
+      const int64_t at = image + (first_term + term) / taps * x_.strides[1] + z * x_.strides[2] +
+                         y * x_.strides[3] + source(2, first + low, tap_x) * x_.strides[4];
+      const int64_t channels = ceil_div(terms - term, taps);
+      T* target = to + term * width + low;
+      k_.read_matrix({x_.at(at), x_.dtype, channels, n, x_.strides[1], step}, target, taps * width);
+      for (int64_t channel = 0; gap > 1 && channel < channels; ++channel) {
+        T* row = target + channel * taps * width;
+        for (int64_t i = n - 1; i > 0; --i) row[i * gap] = std::exchange(row[i], T(0));
       }
     }
     return count;

@@ -45,9 +45,7 @@ class Projection {
 
 template <class T>
 void read_rows(const Kernels<T>& k, const Matrix& from, int64_t first, int64_t rows, T* to) {
-  for (int64_t i = 0; i < rows; ++i) {
-    k.read(element(from, first + i, 0), from.dtype, from.col_stride, to + i * from.cols, from.cols);
-  }
+  k.read_matrix(part(from, first, rows, 0, from.cols), to, from.cols);
 }
 
 template <class T>

@@ -11,7 +11,8 @@
 namespace sb {
 namespace {
 
-constexpr int64_t kColumns = 256;                  // sums that advance together; their lanes fill 32 KiB
+constexpr int64_t kColumns = 1024;                 // sums that advance together
+constexpr int64_t kStreams = 8;                    // terms that one lane takes at a time
 constexpr int64_t kLargestIntermediate = 1 << 19;  // partial sums held between two axes
 constexpr double kTermCycles = 0.25;
 
@@ -46,33 +47,46 @@ template <class T>
 void sum_columns(const Kernels<T>& k, AxisSum s) {
   const auto inner = s.positions.pop();
   const auto& steps = inner.second;
-  const int64_t groups = ceil_div(inner.first, kColumns);
-  const auto add = kernels<double>().binary[static_cast<int>(Binary::add)];
-  const auto sum_group = [&](const auto& at, int64_t start) {
-    const int64_t n = std::min(kColumns, inner.first - start), stride = round_up(n, kSumLanes);
-    const int64_t used = std::clamp<int64_t>(s.length, 1, kSumLanes);  // the other lanes would only add +0
-    alignas(64) double lanes[kSumLanes * kColumns], centres[kColumns];
-    alignas(64) T buffer[kColumns];
-    std::fill_n(lanes, used * stride, 0.0);
-    for (int64_t j = 0; j < stride; ++j) centres[j] = j < n ? *s.centre(at[2] + (start + j) * steps[2]) : 0;
-    for (int64_t i = 0; i < s.length; ++i) {
-      const T* terms =
-          read_row(k, s.x.at(at[1] + i * s.step + start * steps[1]), s.x.dtype, steps[1], n, buffer);
-      k.add_terms(terms, n, s.term, centres, lanes + i % kSumLanes * stride);
+  const double all_cycles =
+      kTermCycles * static_cast<double>(inner.first) * static_cast<double>(s.length + 8);
+  const int64_t fewest_groups = s.positions.count() > 1 ? 1 : threads_for(all_cycles);
+  const int64_t width =
+      round_up(ceil_div(inner.first, round_up(ceil_div(inner.first, kColumns), fewest_groups)), kSumLanes);
+  const int64_t groups = ceil_div(inner.first, width);
+  const int64_t used = std::min<int64_t>(s.length, kSumLanes);  // the other lanes would only add +0
+  const bool in_place = is_dense<T>(s.x.dtype, steps[1], inner.first);
+
+  const auto sum_group = [&](const auto& at, int64_t start, double* lanes, double* centres, T* buffer) {
+    const int64_t n = std::min(width, inner.first - start), offset = at[1] + start * steps[1];
+    std::fill_n(lanes, used * width, 0.0);
+    for (int64_t j = 0; j < width; ++j) centres[j] = j < n ? *s.centre(at[2] + (start + j) * steps[2]) : 0;
+    for (int64_t band = 0; band < s.length; band += kStreams * kSumLanes) {
+      for (int64_t i = band; i < std::min(band + kSumLanes, s.length); ++i) {
+        const int64_t rows = std::min(kStreams, ceil_div(s.length - i, kSumLanes)),
+                      apart = kSumLanes * s.step;
+        for (int64_t row = 0; row < rows && !in_place; ++row) {
+          k.read(s.x.at(offset + i * s.step + row * apart), s.x.dtype, steps[1], buffer + row * width, n);
+        }
+        const T* terms = in_place ? static_cast<const T*>(s.x.at(offset + i * s.step)) : buffer;
+        k.add_terms(terms, in_place ? apart : width, rows, n, s.term, centres, lanes + (i - band) * width);
+      }
     }
     for (int64_t half = kSumLanes / 2; half > 0; half /= 2) {
-      const int64_t pairs = std::min(half, used - half);
-      if (pairs > 0) add(lanes, 1, lanes + half * stride, 1, lanes, pairs * stride);
+      update(kernels<double>(), Binary::add, lanes, lanes + std::min(half, used) * width, 1,
+             std::min(half, used - half) * width);
     }
     for (int64_t j = 0; j < n; ++j) *s.result(at[0] + (start + j) * steps[0]) = lanes[j];
   };
-  const double cycles = kTermCycles * static_cast<double>(std::min(kColumns, inner.first) * (s.length + 8));
-  parallel_for(s.positions.count() * groups, cycles, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      s.positions.for_each(i / groups, i / groups + 1,
-                           [&](int64_t, const auto& at) { sum_group(at, i % groups * kColumns); });
-    }
-  });
+  parallel_for(s.positions.count() * groups, all_cycles / static_cast<double>(groups),
+               [&](int64_t begin, int64_t end) {
+                 const Scratch<double> lanes(used * width), centres(width);
+                 const Scratch<T> buffer(in_place ? 0 : kStreams * width);
+                 for (int64_t i = begin; i < end; ++i) {
+                   s.positions.for_each(i / groups, i / groups + 1, [&](int64_t, const auto& at) {
+                     sum_group(at, i % groups * width, lanes.data(), centres.data(), buffer.data());
+                   });
+                 }
+               });
 }
 
 void sum_short_axis(const View& x, int axis, Term term, const View& centres, const View& out) {

@@ -10,13 +10,6 @@
 
 namespace sb::SB_ISA {
 
-// Asks for the value `offset` places on, which may lie past the array.
-template <class S>
-SB_INLINE void prefetch(const S* from, int64_t offset) {
-  const uintptr_t address = reinterpret_cast<uintptr_t>(from) + offset * sizeof(S);
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 3);  // NOLINT(performance-no-int-to-ptr)
-}
-
 struct Float16 {
   uint16_t bits;
 };
@@ -131,6 +124,16 @@ SB_INLINE void read_as(const S* from, int64_t stride, T* to, int64_t n) {
 template <class T>
 void read(const void* from, DType dtype, int64_t stride, T* to, int64_t n) {
   with_storage(dtype, [=]<class S>(S*) { read_as(static_cast<const S*>(from), stride, to, n); });
+}
+
+template <class T>
+void read_matrix(const Matrix& from, T* to, int64_t row_stride) {
+  const Matrix m = from;
+  with_float_storage(m.dtype, [=]<class S>(S*) {
+    for (int64_t i = 0; i < m.rows; ++i) {
+      read_as(static_cast<const S*>(m.data) + i * m.row_stride, m.col_stride, to + i * row_stride, m.cols);
+    }
+  });
 }
 
 // A double reaches a half type by way of float32.

@@ -7,6 +7,13 @@
 
 namespace sb::SB_ISA {
 
+// Asks for the value `offset` places on, which may lie past the array.
+template <class S>
+SB_INLINE void prefetch(const S* from, int64_t offset) {
+  const uintptr_t address = reinterpret_cast<uintptr_t>(from) + offset * sizeof(S);
+  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
+}
+
 // Loads and stores at one position: of a whole vector, or of the first `count` lanes.
 struct WholeVector {
   template <class T>

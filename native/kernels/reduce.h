@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "kernels/elementwise.h"
 #include "kernels/types.h"
 #include "simd/simd.h"
 
@@ -25,7 +26,11 @@ SB_INLINE double sum_block(const T* x, int64_t n, double centre) {
     }
   };
   int64_t i = 0;
-  for (; i + kSumLanes <= n; i += kSumLanes) add(x + i, centre);
+  for (; i + kSumLanes <= n; i += kSumLanes) {
+    // A second pass finds its row in the cache, so memory is free to bring the next one.
+    if constexpr (kTerm == Term::squared_deviation) prefetch(x + i, n);
+    add(x + i, centre);
+  }
   if (i < n) {
     double tail[kSumLanes];
     for (int j = 0; j < kSumLanes; ++j) tail[j] = i + j < n ? x[i + j] - centre : 0;
@@ -54,25 +59,32 @@ double sum(const T* x, int64_t n, Term term, double centre) {
 }
 
 template <Term kTerm, class T>
-SB_INLINE void add_terms_of(const T* x, int64_t n, const double* centres, double* sums) {
-  constexpr int kWidth = kLanes<double>;
-  const auto add = [=](int64_t i, F64 terms) __attribute__((always_inline)) {
-    store(sums + i, add_term<kTerm>(load(sums + i), terms, kTerm == Term::value ? F64{} : load(centres + i)));
+SB_INLINE void add_terms_of(const T* x, int64_t stride, int64_t rows, int64_t n, const double* centres,
+                            double* sums) {
+  constexpr int64_t kWidth = kLanes<double>;
+  const auto add = [=](int64_t i, auto terms_at) SB_LAMBDA {
+    const F64 centre = kTerm == Term::value ? F64{} : load(centres + i);
+    F64 total = load(sums + i);
+    for (int64_t row = 0; row < rows; ++row)
+      total = add_term<kTerm>(total, terms_at(x + row * stride + i), centre);
+    store(sums + i, total);
   };
   int64_t i = 0;
-  for (; i + kWidth <= n; i += kWidth) add(i, load_wide(x + i));
-  if (i < n) {
+  for (; i + kWidth <= n; i += kWidth) add(i, [](const T* terms) SB_LAMBDA { return load_wide(terms); });
+  if (i == n) return;
+  add(i, [left = n - i](const T* terms) SB_LAMBDA {
     double tail[kWidth];
-    for (int j = 0; j < kWidth; ++j) tail[j] = i + j < n ? x[i + j] : 0;
-    add(i, load(tail));
-  }
+    for (int j = 0; j < kWidth; ++j) tail[j] = j < left ? terms[j] : 0;
+    return load(tail);
+  });
 }
 
-// One term for each of n separate sums. `centres` and `sums` extend to a whole vector.
+// Adds `rows` terms, in order, to each of n separate sums. `centres` and `sums` extend to a whole vector.
 template <class T>
-void add_terms(const T* x, int64_t n, Term term, const double* centres, double* sums) {
-  if (term == Term::value) return add_terms_of<Term::value>(x, n, centres, sums);
-  add_terms_of<Term::squared_deviation>(x, n, centres, sums);
+void add_terms(const T* x, int64_t stride, int64_t rows, int64_t n, Term term, const double* centres,
+               double* sums) {
+  if (term == Term::value) return add_terms_of<Term::value>(x, stride, rows, n, centres, sums);
+  add_terms_of<Term::squared_deviation>(x, stride, rows, n, centres, sums);
 }
 
 }  // namespace sb::SB_ISA

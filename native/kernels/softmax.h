@@ -46,7 +46,10 @@ RowStatistics<T> softmax(const T* x, T* y, int64_t n, Softmax kind) {
   T top = row_maximum(x, n);
   const bool all_masked = kind == Softmax::safe && top == kMinusInfinity<T>;
   if (all_masked) top = 0;
-  for_each_vector<T>(n, [=](int64_t i, auto at) SB_LAMBDA { at.put(y + i, math::exp(at.get(x + i) - top)); });
+  for_each_vector<T>(n, [=](int64_t i, auto at) SB_LAMBDA {
+    prefetch(x + i, n);  // the next row, while memory has nothing else to do
+    at.put(y + i, math::exp(at.get(x + i) - top));
+  });
   T total = static_cast<T>(sum(y, n, Term::value, 0));
   if (all_masked && total == 0) total = 1;
   if (kind == Softmax::log) {

@@ -40,6 +40,7 @@ constexpr Kernels<T> kernels_for() {
       .panel_width = kTileVectors * kLanes<T>,
       .thin_rows = kThinRows,
       .read = read<T>,
+      .read_matrix = read_matrix<T>,
       .write = write<T>,
       .round = round<T>,
       .pack = pack<T>,

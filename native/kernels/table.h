@@ -20,6 +20,7 @@ struct Kernels {
 
   // convert.h
   void (*read)(const void* from, DType dtype, int64_t stride, T* to, int64_t n);
+  void (*read_matrix)(const Matrix& from, T* to, int64_t row_stride);
   void (*write)(const T* from, void* to, DType dtype, int64_t stride, int64_t n);
   void (*round)(T* x, DType dtype, int64_t n);
   void (*pack)(const Matrix& from, T* to, int64_t width);
@@ -35,7 +36,8 @@ struct Kernels {
 
   // reduce.h
   double (*sum)(const T* x, int64_t n, Term term, double centre);
-  void (*add_terms)(const T* x, int64_t n, Term term, const double* centres, double* sums);
+  void (*add_terms)(const T* x, int64_t stride, int64_t rows, int64_t n, Term term, const double* centres,
+                    double* sums);
 
   // softmax.h, norm.h, recurrent.h
   RowStatistics<T> (*softmax)(const T* x, T* y, int64_t n, Softmax kind);
