@@ -281,6 +281,14 @@ def test_a_time_major_layer_puts_the_convention_in_doubt():
         run(model, torch.ones(N, N, 2))
 
 
+def test_transposed_tokens_put_it_in_doubt_and_a_bias_for_all_rows_does_not():
+    model = Calls(lambda m, x: F.dropout(m.embed(x.t())), embed=nn.Embedding(2, 3))
+    with pytest.raises(sb.UnsupportedError, match="axis 0 or on axis 1"):
+        run(model, torch.ones(N, N).long())
+    bias = torch.randn(N, N, N)
+    assert_splits_agree(alone(lambda x: F.dropout(x + bias.permute(2, 0, 1).unsqueeze(0)[:, 0])), bias)
+
+
 def test_channels_folded_into_the_batch_reach_torchs_layers():
     def forward(m, x):
         folded = x.transpose(1, 2).reshape(-1, N, 1).expand(-1, -1, 4)

@@ -2,7 +2,6 @@
 
 import inspect
 import sys
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
@@ -28,7 +27,10 @@ _CHECKPOINT_CODE = inspect.unwrap(torch.utils.checkpoint.checkpoint).__code__
 
 def frames() -> Iterator[FrameType]:
     """This thread's stack, innermost first."""
-    return (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
 
 
 def caller_is_in(package: str) -> bool:

@@ -183,9 +183,9 @@ class _Run:
         except Unclear as reason:
             raise UnsupportedError(
                 f"seeded cannot tell the rows of this {distribution} draw{describe_callsite()}: its shape is "
-                f"{list(shape)}, and {reason}.\nDeclare its axes, as in seeded(..., layouts="
-                f'{{"{site.path}": "position row feature"}}). Write "(row position)" for merged axes, '
-                'and "shared" for noise that all rows share.'
+                f"{list(shape)}, and {reason}.\nDeclare its axes with seeded(..., layouts="
+                f'{{"{site.path}": LAYOUT}}), where LAYOUT is one like "row position feature", '
+                '"position row feature" or "(row position) feature", or "shared" if all rows share it.'
             ) from None
         draw = Draw(
             block._seed, site.path, block._step, site.call, arrangement.rows_first, arrangement.coordinates
@@ -236,9 +236,12 @@ class _Run:
         if fitting := [each for each in known if len(each) <= len(shape)]:
             return max(fitting, key=len)
         # Sizes never choose an axis. They only show where the convention could be wrong unnoticed.
-        tie = len(shape) > 2 and shape[0] > 1 and shape[0] == shape[1] == len(self._block._rows)
-        if tie and (len(shape) in self._watch.moved_ranks or self._block._has_time_major_layers()):
-            raise Unclear("the rows could be on axis 0 or on axis 1, since this model uses both")
+        count = len(self._block._rows)
+        if len(shape) > 2 and shape[0] == count > 1 and count in shape[1:]:
+            rivals = [axis for rank, axis in self._watch.moves if rank == len(shape)]
+            for axis in rivals + [1] * self._block._has_time_major_layers():
+                if shape[axis] == count:
+                    raise Unclear(f"the rows could be on axis 0 or on axis {axis}, as this model uses both")
         return layout.by_convention(len(shape))
 
 

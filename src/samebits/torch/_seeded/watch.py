@@ -1,5 +1,7 @@
 """What whole calls tell about the layout of the noise that is drawn inside them, or after them."""
 
+import weakref
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from samebits.torch import _internals
 from samebits.torch._split_internals import caller_is_in
 
-_TRANSPOSES = frozenset(
+_TRANSPOSES = {torch.t, Tensor.t} | frozenset(
     getattr(owner, name)
     for owner in (torch, Tensor)
     for name in ("transpose", "swapaxes", "swapdims", "permute", "movedim", "moveaxis")
@@ -31,7 +33,9 @@ class Watch(TorchFunctionMode):
         self._rows = rows
         self.function: Any = None  # the running call, if it tells a layout
         self.args: tuple[Any, ...] = ()
-        self.moved_ranks: set[int] = set()  # of the tensors whose rows the model has moved off axis 0
+        # Where the model may have put the rows instead of axis 0, with no size to show it: (rank, axis).
+        self.moves: list[tuple[int, int]] = []
+        self._last_moved: Callable[[], Tensor | None] = lambda: None
 
     @property
     def on_weights(self) -> bool:
@@ -47,11 +51,21 @@ class Watch(TorchFunctionMode):
             finally:
                 self.function, self.args = None, ()
         result = func(*args, **kwargs) if kwargs else func(*args)
-        if func in _TRANSPOSES and args and type(x := args[0]) is Tensor and x.ndim > 2 and not x.is_nested:
-            moved = len(x) == self._rows and result.stride(0) != x.stride(0)
-            if moved and not caller_is_in("torch.nn"):
-                self.moved_ranks.add(x.ndim)
+        if func in _TRANSPOSES and args and not caller_is_in("torch.nn"):
+            self._note_move(args[0], result)
+        elif func is Tensor.unsqueeze and args[1:] == (0,) and args[0] is self._last_moved():
+            self.moves.pop()  # it is about to be broadcast over the rows, so it holds none
+            self._last_moved = lambda: None
         return result
+
+    def _note_move(self, x: Tensor, result: Tensor) -> None:
+        if type(x) is not Tensor or x.is_nested or x.layout is not torch.strided or self._rows < 2:
+            return
+        # A matrix of tokens is about to be embedded.
+        rank = 3 if x.ndim == 2 and not x.is_floating_point() else x.ndim
+        if rank > 2 and len(x) == len(result) == self._rows and result.stride(0) != x.stride(0):
+            self.moves.append((rank, result.stride().index(x.stride(0))))
+            self._last_moved = weakref.ref(result)
 
 
 _internals.hide_from_compiler(Watch.__torch_function__)
