@@ -78,6 +78,14 @@ def many_parameters():
     return model[-1].grad.item(), model[0].grad
 
 
+def bytes_sent(micro_batches):
+    model, sent, send = nn.Linear(300, 100, bias=False), [], dist.isend
+    nn.init.zeros_(model.weight)
+    dist.isend = lambda x, **options: (sent.append(x.nbytes), send(x, **options))[1]
+    sbt.distributed.backward(model, lambda ids: (model.weight.sum(), 1), range(micro_batches), 1)
+    return sum(sent)
+
+
 def disagreements():
     """Each fault's message, and then the gradients of a sound step in the same group."""
     odd = dist.get_rank() == 1

@@ -107,6 +107,11 @@ def test_ten_rows_on_three_ranks_are_each_predicted_once():
     assert sum(map(len, stock)) == 12, "torch's sampler repeats two"
 
 
+def test_the_bytes_sent_are_those_documented():
+    subtrees = [len(list(_tree.subtrees(range(13), _tree.share(13, rank, 3)))) for rank in range(3)]
+    assert ranks.succeed(3, jobs.bytes_sent, 13) == [(k + 1) * 120_000 * 2 // 3 + 2 * 1024 for k in subtrees]
+
+
 def test_a_long_report_gets_through():
     assert ranks.succeed(2, jobs.many_parameters) == [(3.0, None)] * 2
 
@@ -196,5 +201,7 @@ def test_bad_arguments_are_named():
         backward(model, summed(model), range(8), 0)
     with pytest.raises(TypeError, match="rows must be integers"):
         backward(model, summed(model), torch.ones(8))
+    with pytest.raises(ValueError, match="lazy parameters"):
+        backward(nn.LazyLinear(1), summed(model), range(8))
     with pytest.raises(ValueError, match="one row for each"):
         predict(model, lambda ids: torch.ones(()), range(8))

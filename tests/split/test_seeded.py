@@ -369,6 +369,9 @@ def test_a_generator_of_the_users_own_is_left_alone():
         return torch.rand(3, generator=torch.Generator().manual_seed(5))
 
     assert torch.equal(run(alone(draw), None), draw(None))
+    assert_splits_agree(
+        alone(lambda x: torch.rand(x.shape, generator=torch.default_generator)), torch.ones(N, 2)
+    )
 
 
 @pytest.mark.parametrize(

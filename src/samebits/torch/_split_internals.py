@@ -38,6 +38,11 @@ def caller_is_in(package: str) -> bool:
     return f"{sys._getframe(2).f_globals.get('__name__')}.".startswith(f"{package}.")
 
 
+def is_global(generator: torch.Generator | None) -> bool:
+    """The dispatcher hands a mode a new Python object for the same generator."""
+    return generator is None or generator._cdata == torch.default_generator._cdata  # type: ignore[attr-defined]
+
+
 def times_written(x: Tensor) -> int:
     return 0 if x.is_inference() else x._version
 

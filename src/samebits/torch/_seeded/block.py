@@ -149,7 +149,7 @@ class _Run:
     def __call__(
         self, op: _internals.Op, args: tuple[Any, ...], kwargs: dict[str, Any], usual: Callable[[], Any]
     ) -> Any:
-        if kwargs.get("generator") not in (None, torch.default_generator):
+        if not _split_internals.is_global(kwargs.get("generator")):
             return usual()
         name = _internals.op_name(op)[0]
         if handler := draws.HANDLERS.get(name):

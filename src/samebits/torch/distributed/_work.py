@@ -36,6 +36,8 @@ class Work:
             raise TypeError(
                 "pass the plain model: DistributedDataParallel would add the gradients its own way"
             )
+        if any(map(nn.parameter.is_lazy, model.parameters())):
+            raise ValueError("the model has lazy parameters; run it once, on every rank, to create them")
         _refuse_batch_norm(model)
         self._model = model
         self._ids = checked_rows(rows)
