@@ -271,6 +271,12 @@ def test_reusing_memory_spares_values_that_are_still_needed():
     assert_same_bits(sbtf.function(fn)(x), [x[::-1] * 2, z * (z + 1), z - x * 2])
 
 
+def test_a_large_batch_has_the_bits_of_a_small_one():
+    x, bias = normal(300, 30, 8), normal(1, 1, 8)
+    fn = sbtf.function(lambda x: tf.nn.relu(x + bias) * bias[0, 0])
+    assert_same_bits([fn(x), fn(x)[:1]], [np.maximum(x + bias, 0) * bias, fn(x[:1])])
+
+
 def test_torch_is_not_imported():
     code = "import sys, samebits.tensorflow as s; s.function(lambda: 1.0)(); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0

@@ -3,6 +3,8 @@
 from collections import Counter
 from dataclasses import replace
 
+import numpy as np
+
 from samebits import _core
 from samebits.ops.arrays import Array
 from samebits.tensorflow import _patterns
@@ -75,10 +77,18 @@ def _formula(node: Node) -> Kernel:
     def run(*inputs: Array) -> Array:
         for x in inputs:
             if x.size >= LARGE:
-                return formula(*inputs, out=arithmetic.memory_for(inputs, spare))
+                out = arithmetic.memory_for(inputs, spare)
+                return formula(*(_repeated(other, x.shape) for other in inputs), out=out)
         return formula(*inputs)
 
     return run
+
+
+def _repeated(x: Array, shape: tuple[int, ...]) -> Array:
+    """A bias, repeated along the axis before its own, lets a formula take a run of rows at a time."""
+    if len(shape) > 2 and x.shape[-1:] == shape[-1:] == (x.size,) and shape[-2] * x.size < LARGE:
+        return np.tile(x, (shape[-2], 1))
+    return x
 
 
 FUSED: dict[str, Builder] = {"Dense": lambda node: _core.matmul, "Formula": _formula, **_patterns.KERNELS}
