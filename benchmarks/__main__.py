@@ -11,12 +11,24 @@ from threadpoolctl import threadpool_info
 import samebits as sb
 from benchmarks.timing import AVX2_ONLY
 
-SUITES = ("matmul", "rows", "models", "onnx_runtime", "keras_models")
+SUITES = (
+    "matmul",
+    "rows",
+    "models",
+    "onnx_runtime",
+    "keras_models",
+    "training",
+    "random",
+    "distributed",
+    "audit",
+)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; default: all")
+    parser.add_argument(
+        "suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; default: all"
+    )
     parser.add_argument("--rounds", type=int, default=5, help="turns that each contender gets")
     parser.add_argument("--avx2", action="store_true", help="hold every contender to AVX2")
     parser.add_argument("--here", action="store_true", help=argparse.SUPPRESS)

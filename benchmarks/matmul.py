@@ -27,7 +27,9 @@ def _measure(shape: Shape, dtype: torch.dtype, count: int, rounds: int) -> tuple
     b = torch.randn(n, k, dtype=dtype).T if linear else torch.randn(k, n, dtype=dtype)
     x, y = a.numpy(), b.numpy()
     with threads(count):
-        times = race({"ours": lambda: sb.matmul(x, y), "numpy": lambda: x @ y, "torch": lambda: a @ b}, rounds)
+        times = race(
+            {"ours": lambda: sb.matmul(x, y), "numpy": lambda: x @ y, "torch": lambda: a @ b}, rounds
+        )
     peak = fma_peak(count) * 4 / dtype.itemsize
     return times["ours"] / min(times["numpy"], times["torch"]), 2e-9 * m * k * n / times["ours"] / peak
 

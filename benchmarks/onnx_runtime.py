@@ -16,18 +16,27 @@ from benchmarks.workloads import MINILM, tokens
 def _session(count: int) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = count
-    return onnxruntime.InferenceSession(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), options)
+    return onnxruntime.InferenceSession(
+        hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), options
+    )
 
 
 def _rows(rounds: int) -> Iterator[list[str]]:
     model = AutoModel.from_pretrained(MINILM)
     for shape in ((32, 128), (1, 16)):
         ids = tokens(*shape)
-        inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "token_type_ids": torch.zeros_like(ids)}
+        inputs = {
+            "input_ids": ids,
+            "attention_mask": torch.ones_like(ids),
+            "token_type_ids": torch.zeros_like(ids),
+        }
         arrays = {name: value.numpy() for name, value in inputs.items()}
         cells = [f"MiniLM, {shape[0]} x {shape[1]} tokens"]
         for count in (2, 1):
-            contenders = {"ours": partial(model, **inputs), "peer": partial(_session(count).run, None, arrays)}
+            contenders = {
+                "ours": partial(model, **inputs),
+                "peer": partial(_session(count).run, None, arrays),
+            }
             with threads(count), torch.no_grad():
                 times = race(contenders, rounds, inside={"ours": sbt.invariant()})
             cells.append(f"{times['ours'] / times['peer']:.2f}")

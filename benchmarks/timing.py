@@ -44,7 +44,11 @@ def _turn(run: Callable[[], object], context: AbstractContextManager[object]) ->
     return statistics.median_low(times)
 
 
-def race(contenders: Mapping[str, Callable[[], object]], rounds: int, inside: Mapping[str, AbstractContextManager[object]] | None = None) -> dict[str, float]:
+def race(
+    contenders: Mapping[str, Callable[[], object]],
+    rounds: int,
+    inside: Mapping[str, AbstractContextManager[object]] | None = None,
+) -> dict[str, float]:
     """Seconds for one call of each: the median over the rounds of the median within a turn.
 
     A contender named in `inside` takes its turns in that context.

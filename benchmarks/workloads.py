@@ -77,7 +77,9 @@ WORKLOADS: dict[str, Callable[[], Work]] = {
     "SmolLM2 bfloat16, one cached token": partial(_decoding, SMOLLM, torch.bfloat16),
     "distilgpt2, one cached token": partial(_decoding, "distilbert/distilgpt2", torch.float32),
     "resnet-50, 8 images": _resnet,
-    "MiniLM training step, 16 x 64 tokens": lambda: _training(AutoModel.from_pretrained(MINILM), tokens(16, 64)),
+    "MiniLM training step, 16 x 64 tokens": lambda: _training(
+        AutoModel.from_pretrained(MINILM), tokens(16, 64)
+    ),
     "LSTM 5 -> 64 training step, 256 rows": lambda: _training(nn.LSTM(5, 64), torch.randn(30, 256, 5)),
     "LSTM 128 -> 256 training step, 64 rows": lambda: _training(nn.LSTM(128, 256), torch.randn(100, 64, 128)),
 }

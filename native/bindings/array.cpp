@@ -138,24 +138,25 @@ void register_tensors(nb::type_object type, nb::handle exchange, nb::callable to
   tensors.type = reinterpret_cast<PyTypeObject*>(type.release().ptr());
 }
 
-bool are_plain(nb::handle value, const nb::tuple& types, nb::handle is_lazy, int depth) {
+// Counts the floating tensors among nested tuples and lists. Fails on a tensor that is not plain.
+bool count_floats(nb::handle value, const nb::tuple& types, nb::handle is_lazy, int depth, int64_t& count) {
   constexpr int kDeepest = 4;
   if (PyTuple_Check(value.ptr()) || PyList_Check(value.ptr())) {
     for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(value.ptr()); ++i) {
       const nb::handle item = PySequence_Fast_GET_ITEM(value.ptr(), i);
-      if (depth == kDeepest || !are_plain(item, types, is_lazy, depth + 1)) return false;
+      if (depth == kDeepest || !count_floats(item, types, is_lazy, depth + 1, count)) return false;
     }
     return true;
   }
-  if (!PyObject_TypeCheck(value.ptr(), tensors.type)) return true;
+  if (!tensors.type || !PyObject_TypeCheck(value.ptr(), tensors.type)) return true;
   if (std::none_of(types.begin(), types.end(), [&](nb::handle type) { return value.type().is(type); }))
     return false;
   try {
-    const Array readable(value);
+    count += is_float(Array(value).dtype) ? 1 : 0;
   } catch (const std::exception&) {
     return false;
   }
-  return is_lazy(value).is(nb::handle(Py_False));
+  return is_lazy.is_none() || is_lazy(value).is(nb::handle(Py_False));
 }
 
 }  // namespace
@@ -271,9 +272,11 @@ void bind_arrays(nb::module_& m) {
 
   m.def("register_tensors", register_tensors, nb::arg("type"), nb::arg("exchange").none(),
         nb::arg("to_capsule"), nb::arg("allocators"));
-  m.def("are_plain", [](nb::handle value, const nb::tuple& types, nb::handle is_lazy) {
-    return tensors.type && are_plain(value, types, is_lazy, 0);
-  });
+  const auto count = [](nb::handle values, const nb::tuple& types, nb::handle is_lazy) {
+    int64_t floats = 0;
+    return count_floats(values, types, is_lazy, 0, floats) ? floats : -1;
+  };
+  m.def("count_floats", count, nb::arg("values"), nb::arg("types"), nb::arg("is_lazy") = nb::none());
   m.def("dtype_of", [](nb::handle x) { return Array(x).dtype; });
   m.def("empty", [](nb::handle like, const std::vector<int64_t>& shape, DType dtype) {
     check_rank(static_cast<int>(std::min<size_t>(shape.size(), kMaxDims)));

@@ -21,11 +21,11 @@ View with_three_spatial_axes(View view) {
   return view;
 }
 
-// Each geometry entry is (taps, stride, dilation, padding, spread).
-void convolve(nb::handle x_object, nb::handle weight_object, nb::handle bias_object, nb::handle out_object,
-              const std::vector<std::array<int64_t, 5>>& geometry, int64_t groups) {
-  const Array x(x_object), weights(weight_object), out(out_object, Array::Access::write);
-  const OptionalArray bias(bias_object);
+// Each entry is (taps, stride, dilation, padding, spread).
+using Geometry = std::vector<std::array<int64_t, 5>>;
+
+std::array<ConvolutionAxis, kSpatialAxes> checked_axes(const View& x, const View& weights, const View& out,
+                                                       const Geometry& geometry, int64_t groups) {
   const int rank = static_cast<int>(geometry.size());
   if (rank < 1 || rank > kSpatialAxes) fail("a convolution has 1 to 3 spatial axes, not ", rank);
   check_float("the input", x.dtype);
@@ -52,10 +52,28 @@ void convolve(nb::handle x_object, nb::handle weight_object, nb::handle bias_obj
     axes[kSpatialAxes - rank + i] = {taps, stride, dilation, padding, spread};
   }
   check_shape("the flattened weight", &weights, {out.shape[1], terms});
+  return axes;
+}
+
+void convolve(nb::handle x_object, nb::handle weight_object, nb::handle bias_object, nb::handle out_object,
+              const Geometry& geometry, int64_t groups) {
+  const Array x(x_object), weights(weight_object), out(out_object, Array::Access::write);
+  const OptionalArray bias(bias_object);
+  const auto axes = checked_axes(x, weights, out, geometry, groups);
   check_shape("the bias", bias.get(), {out.shape[1]});
-  compute(out, terms, [&] {
+  compute(out, weights.shape[1], [&] {
     convolution(with_three_spatial_axes(x), weights.matrix(), bias.get(), groups, axes,
                 with_three_spatial_axes(out));
+  });
+}
+
+void weight_gradient(nb::handle x_object, nb::handle weight_object, nb::handle grad_object,
+                     const Geometry& geometry, int64_t groups) {
+  const Array x(x_object), weights(weight_object, Array::Access::write), grad(grad_object);
+  const auto axes = checked_axes(x, weights, grad, geometry, groups);
+  compute(grad, weights.shape[1], [&] {
+    convolution_weight_gradient(with_three_spatial_axes(x), weights.matrix(), groups, axes,
+                                with_three_spatial_axes(grad));
   });
 }
 
@@ -63,6 +81,8 @@ void convolve(nb::handle x_object, nb::handle weight_object, nb::handle bias_obj
 
 void bind_convolution(nb::module_& m) {
   m.def("convolution", convolve, "x"_a, "weights"_a, "bias"_a.none(), "out"_a, "geometry"_a, "groups"_a);
+  m.def("convolution_weight_gradient", weight_gradient, "x"_a, "weights"_a, "grad"_a, "geometry"_a,
+        "groups"_a);
 }
 
 }  // namespace sb

@@ -143,4 +143,43 @@ void convolution(const View& x, const Matrix& weights, const View* bias, int64_t
   });
 }
 
+void convolution_weight_gradient(const View& x, const Matrix& weights, int64_t groups, const Axes& axes,
+                                 const View& grad) {
+  constexpr int64_t kRun = 128;  // positions gathered at a time, and then transposed
+  if (weights.rows == 0 || weights.cols == 0) return;
+  Loop<1> outputs = grad.size() > 0 ? positions_of(grad, 0) : Loop<1>{{0}, {{1}}};
+  if (outputs.shape.size() > 1)
+    throw std::invalid_argument("the gradient's batch and spatial axes must be dense");
+  const auto positions = outputs.pop();
+  const int64_t rows = grad.shape[1] / groups, channels = x.shape[1] / groups;
+
+  with_compute_type(grad.dtype, [&]<class T>(T) {
+    const Kernels<T>& k = kernels<T>();
+    const auto run = [&](int64_t begin, int64_t end) {
+      for (int64_t group = begin; group < end; ++group) {
+        const Patches<T> patches(k, x, axes, grad.shape, group * channels * x.strides[1]);
+        const auto pack = [&](int64_t first, int64_t count, int64_t first_term, int64_t terms, T* to,
+                              int64_t width) {
+          const Scratch<T> gathered(width * kRun);
+          for (int64_t term = 0; term < terms; term += width) {
+            for (int64_t i = 0; i < count; i += kRun) {
+              const int64_t some_terms = std::min(width, terms - term), n = std::min(kRun, count - i);
+              patches(first_term + term, some_terms, first + i, n, gathered.data(), kRun);
+              k.pack(transposed(dense_matrix(gathered.data(), some_terms, n, kRun)),
+                     to + term * count + i * width, width);
+            }
+          }
+        };
+        multiply<T>(k, {.a = {grad.at(group * rows * grad.strides[1]), grad.dtype, rows, positions.first,
+                              grad.strides[1], positions.second[0]},
+                        .b = {nullptr, x.dtype, positions.first, weights.cols, 0, 0},
+                        .c = part(weights, group * rows, rows, 0, weights.cols),
+                        .pack_b = pack});
+      }
+    };
+    if (groups == 1) return run(0, 1);
+    parallel_for(groups, product_cycles(k, rows + 16, weights.cols, positions.first), run);
+  });
+}
+
 }  // namespace sb

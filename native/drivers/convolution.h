@@ -21,4 +21,9 @@ struct ConvolutionAxis {
 void convolution(const View& x, const Matrix& weights, const View* bias, int64_t groups,
                  const std::array<ConvolutionAxis, kSpatialAxes>& axes, const View& out);
 
+// Fills `weights`, each from one product over the batch and the positions of `grad`, which must merge into
+// one.
+void convolution_weight_gradient(const View& x, const Matrix& weights, int64_t groups,
+                                 const std::array<ConvolutionAxis, kSpatialAxes>& axes, const View& grad);
+
 }  // namespace sb

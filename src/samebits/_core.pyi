@@ -48,8 +48,10 @@ def register_tensors(
 ) -> None:
     """Accept `type`, by DLPack's C exchange table or else by capsules. Allocators take shape and strides."""
 
-def are_plain(values: object, types: tuple[type, ...], is_lazy: Callable[[Any], bool], /) -> bool:
-    """Whether each tensor in these nested tuples and lists is readable, of one of `types`, and not lazy."""
+def count_floats(
+    values: object, types: tuple[type, ...], is_lazy: Callable[[Any], bool] | None = None
+) -> int:
+    """Among nested tuples and lists. Gives -1 unless each tensor is readable, of one of `types`, and not lazy."""
 
 def dtype_of(x: _Array, /) -> DType: ...
 def empty(like: _Array, shape: Sequence[int], dtype: DType, /) -> _Array: ...
@@ -217,6 +219,11 @@ def convolution(
     groups: int,
 ) -> None:
     """Fills `out`. Each spatial axis has (taps, stride, dilation, leading padding, spread)."""
+
+def convolution_weight_gradient(
+    x: _Array, weights: _Array, grad: _Array, geometry: Sequence[tuple[int, int, int, int, int]], groups: int
+) -> None:
+    """Fills `weights`. The batch and spatial axes of `grad` must merge into one."""
 
 def draw(out: _Array, normal: bool, key: int, low: int, high: int, coordinates: Sequence[_Array], /) -> None:
     """Fills a dense `out` with Philox words, or uniform or normal floats. See docs/random.md."""

@@ -1,7 +1,6 @@
 """Convolution on [batch, channels, *space], with weights [out channels, channels / groups, *taps].
 
-Each output is one chain over (channel, taps row-major), whatever the memory layout. The gradients are
-convolutions too.
+Each output is one product over (channel, taps row-major), whatever the memory layout.
 """
 
 import math
@@ -23,6 +22,13 @@ class Geometry(NamedTuple):
     before: Sequence[int]
     after: Sequence[int]
 
+    def steps(self, taps: Sequence[int]) -> list[tuple[int, int, int, int, int]]:
+        """As the core takes it."""
+        return [
+            (n, stride, dilation, before, 1)
+            for n, stride, dilation, before, _ in zip(taps, *self, strict=True)
+        ]
+
     def output_sizes(self, sizes: Sequence[int], taps: Sequence[int]) -> list[int]:
         if min(*self.stride, *self.dilation, *taps) < 1:
             raise ValueError(f"kernel sizes {list(taps)}, strides and dilations must be positive in {self}")
@@ -43,9 +49,7 @@ def convolve(
     """`channels_last` picks the memory layout of the result, not its shape."""
     _check_channels(x, weight, weight.shape[1] * groups)
     sizes = geometry.output_sizes(x.shape[2:], weight.shape[2:])
-    ones = [1] * len(sizes)
-    steps = zip(weight.shape[2:], geometry.stride, geometry.dilation, geometry.before, ones, strict=True)
-    return _run(x, weight, bias, sizes, list(steps), groups, channels_last)
+    return _run(x, weight, bias, sizes, geometry.steps(weight.shape[2:]), groups, channels_last)
 
 
 def convolve_transposed(
@@ -70,15 +74,14 @@ def convolve_transposed(
 
 
 def weight_gradient(x: Array, grad: Array, geometry: Geometry, taps: Sequence[int], groups: int = 1) -> Array:
-    """Each weight's gradient is one chain over (image, output positions row-major)."""
-    images, channels, *space = x.shape
-    per_channel = x.reshape(images, groups, channels // groups, *space).swapaxes(0, 2)
-    per_channel = per_channel.reshape(channels // groups, groups * images, *space)
-    steps = [
-        (n, dilation, stride, before, 1)
-        for n, stride, dilation, before, _ in zip(grad.shape[2:], *geometry, strict=True)
-    ]
-    return _run(per_channel, grad.swapaxes(0, 1), None, taps, steps, groups, False, swapped=True)
+    """Each weight's gradient is one product over (image, output positions row-major)."""
+    shape = (grad.shape[1], x.shape[1] // groups, *taps)
+    flat = _core.empty(x, (shape[0], math.prod(shape[1:])), _core.dtype_of(x))
+    by_channel = grad.swapaxes(0, 1)
+    # Going through one axis copies the gradient only if its images and positions do not merge already.
+    merged = by_channel.reshape(shape[0], math.prod(by_channel.shape[1:])).reshape(by_channel.shape)
+    _core.convolution_weight_gradient(x, flat, merged.swapaxes(0, 1), geometry.steps(taps), groups)
+    return flat.reshape(shape)
 
 
 def _check_channels(x: Array, weight: Array, channels: int) -> None:
@@ -97,14 +100,11 @@ def _run(
     steps: Sequence[tuple[int, int, int, int, int]],
     groups: int,
     channels_last: bool,
-    swapped: bool = False,
 ) -> Array:
     shape = (x.shape[0], weight.shape[0], *sizes)
     space = range(2, len(shape))
-    channels_first = swapped or (not channels_last and shape[0] > 1 and math.prod(sizes) < _FEW_POSITIONS)
+    channels_first = not channels_last and shape[0] > 1 and math.prod(sizes) < _FEW_POSITIONS
     order = (1, 0, *space) if channels_first else (0, *space, 1) if channels_last else (0, 1, *space)
     out = empty_in_order(x, shape, order)
     _core.convolution(x, weight.reshape(shape[1], math.prod(weight.shape[1:])), bias, out, steps, groups)
-    if swapped:
-        return out.swapaxes(0, 1)
     return _core.identity(out, _core.empty(x, shape, _core.dtype_of(x))) if channels_first else out

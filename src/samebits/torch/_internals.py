@@ -29,7 +29,7 @@ no_dispatch_modes = torch._C._DisableTorchDispatch
 no_function_modes = torch._C.DisableTorchFunction
 running_node = torch._C._current_autograd_node
 _len_dispatch_stack = torch._C._len_torch_dispatch_stack
-_len_function_stack = torch._C._len_torch_function_stack
+count_function_modes = torch._C._len_torch_function_stack
 _is_forward_grad_enabled = torch._C._is_fwd_grad_enabled
 _is_any_autocast_enabled = torch._C._is_any_autocast_enabled
 _is_tracing = torch._C._is_tracing
@@ -60,7 +60,7 @@ def are_plain(values: tuple[Any, ...] | list[Any]) -> bool:
     return (
         forward_ad._current_level < 0
         and not (_is_tracing() or _is_any_autocast_enabled())
-        and _core.are_plain(values, PLAIN_TYPES, _is_neg)
+        and _core.count_floats(values, PLAIN_TYPES, _is_neg) >= 0
     )
 
 
@@ -69,7 +69,7 @@ def may_bypass_dispatcher() -> bool:
     return (
         not torch.is_grad_enabled()
         and _len_dispatch_stack() == 1
-        and _len_function_stack() == 0
+        and count_function_modes() == 0
         and not in_custom_function()
     )
 

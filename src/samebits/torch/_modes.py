@@ -76,6 +76,12 @@ class DispatchMode(TorchDispatchMode):
         kwargs = kwargs or _NO_KEYWORDS
         if types and any(map(_internals.unwraps_itself, types)):
             return NotImplemented  # the subclass unwraps itself, and its inner ops come back here
+        if _internals.count_function_modes():  # as in a backward pass; they would see each `x.dtype` below
+            with _internals.no_function_modes():
+                return self._run(func, args, kwargs)
+        return self._run(func, args, kwargs)
+
+    def _run(self, func: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         known = _routes_by_id.get(id(func))
         if known is None:
             known = _routes_by_id[id(func)] = _route(func), func

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
+from samebits import _core
 from samebits.torch import _internals
 from samebits.torch._bridge import FLOATS, INTEGERS
 from samebits.torch._internals import Op
@@ -91,8 +92,10 @@ def _from_entry(op: Op, entry: Entry) -> Route:
     on_integers = None if entry.integers else _integers_only(op)
 
     def route(mode: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        floating = False
-        for tensor in tensors_in(args, kwargs):
+        floating = (
+            _core.count_floats((args, [*kwargs.values()]) if kwargs else args, _internals.PLAIN_TYPES) > 0
+        )
+        for tensor in () if floating else tensors_in(args, kwargs):
             if tensor.dtype in FLOATS:
                 floating = True
             elif tensor.dtype not in INTEGERS:
@@ -153,12 +156,13 @@ def _in_place(op: Op, twin: Op) -> Route:
 def _into_outputs(op: Op, twin: Op) -> Route:
     functional = route_for(twin)
     names = _internals.out_arguments(op)
-    takes_dtype = "dtype" in _internals.input_names(op)
+    inputs_in_order = _internals.input_names(op)
 
     def route(mode: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         inputs = {name: value for name, value in kwargs.items() if name not in names}
         targets = [kwargs[name] for name in names]
-        if takes_dtype and inputs.get("dtype") is None:  # as in sum(x, out=y), which adds in y's dtype
+        # sum(x, out=y) adds in y's dtype.
+        if "dtype" in inputs_in_order[len(args) :] and inputs.get("dtype") is None:
             inputs["dtype"] = targets[0].dtype
         results = functional(mode, args, inputs)
         for target, result in zip(
