@@ -10,6 +10,7 @@ from torch import Tensor
 from samebits.ops import pooling
 from samebits.ops.pooling import Windows
 from samebits.torch._table import Family, Handler
+from samebits.torch.ops.common import image_format
 
 family = Family("pooling")
 
@@ -36,7 +37,7 @@ def _like(x: Tensor, result: Tensor) -> Tensor:
 
 
 def _channels_last(x: Tensor) -> bool:
-    return x.stride(1) == 1 and not x.is_contiguous()
+    return image_format(x) is not torch.contiguous_format
 
 
 def _per_axis(rank: int, values: Sequence[int] | int) -> Sequence[int]:
