@@ -44,9 +44,9 @@ def _peak_memory(name: str, invariant: bool) -> int:
 
 
 def _in_fresh_process(function: Callable[..., Any], name: str, argument: object) -> Any:
-    with patch.dict(os.environ, AVX2_ONLY if name == WITHOUT_BFLOAT16_HARDWARE else {}):
-        with multiprocessing.get_context("spawn").Pool(1) as pool:
-            return pool.apply(function, (name, argument))
+    environment = AVX2_ONLY if name == WITHOUT_BFLOAT16_HARDWARE else {}
+    with patch.dict(os.environ, environment), multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, (name, argument))
 
 
 def _rows(rounds: int) -> Iterator[list[str]]:

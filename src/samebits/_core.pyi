@@ -51,7 +51,7 @@ def register_tensors(
 def count_floats(
     values: object, types: tuple[type, ...], is_lazy: Callable[[Any], bool] | None = None
 ) -> int:
-    """Among nested tuples and lists. Gives -1 unless each tensor is readable, of one of `types`, and not lazy."""
+    """In nested tuples and lists; -1 unless each tensor is readable, of one of `types`, and not lazy."""
 
 def dtype_of(x: _Array, /) -> DType: ...
 def empty(like: _Array, shape: Sequence[int], dtype: DType, /) -> _Array: ...
@@ -200,9 +200,9 @@ def recurrent(
 ) -> tuple[_Array, ...]:
     """One direction of an LSTM layer, or of a GRU layer if c is None. Fills y; returns the last h and c.
 
-    x is [steps, rows, inputs], or [sum(batch_sizes), inputs] when packed. `bias` is Keras's one LSTM bias,
-    added after both products. With `save`, a third result holds what `recurrent_backward` needs: a row for each
-    row of each step, which starts with the h that entered it.
+    x is [steps, rows, inputs], or [sum(batch_sizes), inputs] when packed. `bias` is Keras's one
+    LSTM bias, added after both products. With `save`, a third result holds what `recurrent_backward` needs: a
+    row for each row of each step, which starts with the h that entered it.
     """
 
 def recurrent_backward(

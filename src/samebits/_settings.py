@@ -25,7 +25,7 @@ def set_num_threads(n: int) -> None:
 
 
 def info() -> dict[str, Any]:
-    """The library and contract versions, the instruction set in use, those available, and the thread count."""
+    """The library and contract versions, the instruction sets in use and available, and the threads."""
     return {
         "version": __version__,
         "contract": CONTRACT_VERSION,

@@ -87,8 +87,8 @@ def weight_gradient(x: Array, grad: Array, geometry: Geometry, taps: Sequence[in
 def _check_channels(x: Array, weight: Array, channels: int) -> None:
     if x.ndim != weight.ndim or x.shape[1] != channels:
         raise ValueError(
-            f"a weight of shape {tuple(weight.shape)} needs a {weight.ndim}-d input with {channels} channels, "
-            f"not shape {tuple(x.shape)}"
+            f"a weight of shape {tuple(weight.shape)} needs a {weight.ndim}-d input "
+            f"with {channels} channels, not shape {tuple(x.shape)}"
         )
 
 

@@ -1,7 +1,7 @@
 """Keeps a backward pass invariant when it runs after the block that built its graph has closed.
 
-When the block closes, the tensors that are still alive are the only ways into its graph. Their nodes get a hook
-that turns the mode on for the node, and passes itself on to the block's earlier nodes.
+When the block closes, the tensors that are still alive are the only ways into its graph. Their nodes get a
+hook that turns the mode on for the node, and passes itself on to the block's earlier nodes.
 """
 
 import weakref

@@ -3,7 +3,6 @@
 from functools import partial
 
 import torch
-from torch.utils.dlpack import to_dlpack
 
 from samebits import _core
 from samebits._core import DType
@@ -33,7 +32,7 @@ CPU = torch.device("cpu")
 _core.register_tensors(
     torch.Tensor,
     getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
-    to_dlpack,
+    _internals.to_dlpack,
     {
         code: partial(torch.empty_strided, dtype=dtype, device=CPU)
         for dtype, code in (FLOATS | INTEGERS).items()

@@ -34,6 +34,7 @@ _is_forward_grad_enabled = torch._C._is_fwd_grad_enabled
 _is_any_autocast_enabled = torch._C._is_any_autocast_enabled
 _is_tracing = torch._C._is_tracing
 _is_neg = torch.Tensor.is_neg
+to_dlpack = torch._C._to_dlpack
 library_path: str = torch._C.__file__
 einsum_left_to_right: Callable[..., torch.Tensor] = torch._VF.einsum  # type: ignore[attr-defined]
 
@@ -56,7 +57,7 @@ def unwraps_itself(kind: type) -> bool:
 
 
 def are_plain(values: tuple[Any, ...] | list[Any]) -> bool:
-    """Whether the tensors among these hold their values in memory, and nothing wants to watch or recast them."""
+    """Whether the tensors among these hold their values in memory, and nothing watches or recasts them."""
     return (
         forward_ad._current_level < 0
         and not (_is_tracing() or _is_any_autocast_enabled())
@@ -65,7 +66,7 @@ def are_plain(values: tuple[Any, ...] | list[Any]) -> bool:
 
 
 def may_bypass_dispatcher() -> bool:
-    """Whether no graph is being recorded, and no other mode is waiting to see the ops. Asked of every call."""
+    """Whether no graph is being recorded, and no other mode is waiting to see the ops."""
     return (
         not torch.is_grad_enabled()
         and _len_dispatch_stack() == 1
@@ -92,8 +93,18 @@ def can_fuse_scripts() -> bool:
     return torch._C._jit_can_fuse_on_cpu() and torch._C._jit_texpr_fuser_enabled()
 
 
+def run_script_unfused(call: Callable[[], Any]) -> tuple[Any, bool]:
+    """The result of a scripted call, and whether it still used code that was fused in earlier calls."""
+    jit: Any = torch.jit
+    with jit.optimized_execution(False):
+        result = call()
+    graph = jit.last_executed_optimized_graph()
+    groups = ("prim::TensorExprGroup", "prim::TensorExprDynamicGroup")
+    return result, graph is not None and any(graph.findAllNodes(group) for group in groups)
+
+
 def default_device_is_meta() -> bool:
-    """`with torch.device(...)` is a function mode, off its stack while an op runs: only its frame shows it."""
+    """`with torch.device(...)` is a function mode, off its stack while an op runs; its frame shows it."""
     code = torch.utils._device.DeviceContext.__torch_function__.__code__
     frames = traceback.walk_stack(sys._getframe())
     return any(frame.f_code is code and frame.f_locals["self"].device.type == "meta" for frame, _ in frames)
@@ -142,7 +153,7 @@ def is_composite(op: Op) -> bool:
 
 
 def run_composite(op: Op, *args: Any, **kwargs: Any) -> Any:
-    """Runs the C++ composite, as grad mode would. `op.decompose` may pick a different one, written in Python."""
+    """Runs the C++ composite, as grad mode would. `op.decompose` may pick another, written in Python."""
     return op._op_dk(_COMPOSITE, *args, **kwargs)
 
 

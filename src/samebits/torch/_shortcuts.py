@@ -1,8 +1,8 @@
 """Common calls that skip the dispatcher when no gradient is needed. This changes time, never bits.
 
-Reaching a handler through the dispatch mode costs several microseconds for each op, and one call such as `linear`
-is four or five ops. A shortcut takes the public function's arguments and runs with the modes off. It returns
-NotImplemented, or raises, to leave the call to the ordinary route.
+Reaching a handler through the dispatch mode costs several microseconds for each op, and one call such as
+`linear` is four or five ops. A shortcut takes the public function's arguments and runs with the modes off. It
+returns NotImplemented, or raises, to leave the call to the ordinary route.
 """
 
 from collections.abc import Sequence
@@ -19,8 +19,8 @@ from samebits.torch._table import ENTRIES, Handler
 
 # Whole calls that only move data.
 _MOVEMENT = """
-    __getitem__ cat chunk clone contiguous expand flatten float masked_fill neg permute reshape split squeeze stack
-    t to transpose type_as unbind unflatten unsqueeze view
+    __getitem__ cat chunk clone contiguous expand flatten float masked_fill neg permute reshape split squeeze
+    stack t to transpose type_as unbind unflatten unsqueeze view
 """
 _UNARY = "cos exp relu rsqrt sigmoid sin sqrt tanh"
 _BINARY = "add div mul pow sub"
@@ -45,16 +45,14 @@ def _unary(kernel: Handler) -> Handler:
 
 def _binary(handler: Handler) -> Handler:
     def run(a: Tensor, b: Any, /) -> Tensor:
-        if isinstance(a, Tensor) and a.dtype in FLOATS:
-            if type(b) is float or type(b) is int or (isinstance(b, Tensor) and b.dtype in FLOATS):
-                return handler(a, b)
-        return NotImplemented
+        floating = type(b) is float or type(b) is int or (isinstance(b, Tensor) and b.dtype in FLOATS)
+        return handler(a, b) if floating and isinstance(a, Tensor) and a.dtype in FLOATS else NotImplemented
 
     return run
 
 
-def _gelu(x: Tensor, /, approximate: str = "none", handler: Handler = _handler("gelu")) -> Tensor:
-    return handler(x, approximate)
+def _gelu(x: Tensor, /, approximate: str = "none") -> Tensor:
+    return _handler("gelu")(x, approximate)
 
 
 def _linear(x: Tensor, weight: Tensor, /, bias: Tensor | None = None) -> Tensor:
@@ -106,9 +104,10 @@ def _attention(
     """Only where torch would pick its fused route, whose result is laid out as ours is."""
     if dropout_p or k.shape != v.shape or not (enable_gqa or q.shape[1] == k.shape[1]):
         return NotImplemented
-    if attn_mask is not None:
-        if is_causal or attn_mask.ndim not in (2, 4) or attn_mask.dtype not in (torch.bool, q.dtype):
-            return NotImplemented
+    if attn_mask is not None and (
+        is_causal or attn_mask.ndim not in (2, 4) or attn_mask.dtype not in (torch.bool, q.dtype)
+    ):
+        return NotImplemented
     if not torch.backends.cuda.flash_sdp_enabled() or not q.stride(-1) == k.stride(-1) == v.stride(-1) == 1:
         return NotImplemented
     return _core.attention(q, k, v, attn_mask, is_causal, scale)

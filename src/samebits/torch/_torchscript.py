@@ -1,16 +1,13 @@
-"""TorchScript's ops reach the mode, unless its fuser has compiled them. Only builds with LLVM have that fuser."""
+"""TorchScript's ops reach the mode, unless its fuser has compiled them, as only builds with LLVM can."""
 
 import functools
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
 from samebits._errors import UnsupportedError
 from samebits.torch import _internals
 from samebits.torch._callsite import describe_callsite
 
-_FUSED = ("prim::TensorExprGroup", "prim::TensorExprDynamicGroup")
 _guarded = False
 
 
@@ -29,13 +26,12 @@ def _unfused(call: Callable[..., Any], in_block: Callable[[], bool]) -> Callable
     def guarded(script: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not in_block():
             return call(script, *args, **kwargs)
-        with torch.jit.optimized_execution(False):
-            result = call(script, *args, **kwargs)
-        graph = torch.jit.last_executed_optimized_graph()
-        if graph is not None and any(graph.findAllNodes(kind) for kind in _FUSED):
+        result, fused = _internals.run_script_unfused(lambda: call(script, *args, **kwargs))
+        if fused:
             raise UnsupportedError(
-                f"TorchScript fused {script.name} in earlier calls outside the block, and fused code has stock "
-                f"bits{describe_callsite()}.\nLoad or script it again, and make its first call inside the block."
+                f"TorchScript fused {script.name} in earlier calls outside the block, "
+                f"and fused code has stock bits{describe_callsite()}.\n"
+                "Load or script it again, and make its first call inside the block."
             )
         return result
 

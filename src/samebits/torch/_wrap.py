@@ -1,6 +1,7 @@
 """`wrap`: a model that enters the block by itself."""
 
 import inspect
+import types
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, TypeVar, cast
@@ -17,8 +18,8 @@ _ORIGINAL = "_samebits_original"
 def wrap(model: _M, allow: Iterable[str] = ()) -> _M:
     """The same model, with its call and its own public methods (`generate`, `encode`, ...) run in the block.
 
-    The result shares all state with `model`, which itself keeps stock behaviour. It works from any thread, has
-    the same `state_dict` keys, and can be pickled and copied. A plain function is simply decorated.
+    The result shares all state with `model`, which itself keeps stock behaviour. It works from any thread,
+    has the same `state_dict` keys, and can be pickled and copied. A plain function is simply decorated.
     """
     if not callable(model) or isinstance(model, type):
         raise TypeError(f"wrap takes a torch module or a function, not {model!r}")
@@ -54,21 +55,22 @@ def _subclass(base: type[Module], original: Module, block: invariant) -> type[Mo
                 members[name] = _Method(name, base, block)
     if successor := getattr(base, "cls_to_become", None):  # a lazy module changes class at its first call
         members["cls_to_become"] = _subclass(successor, original, block)
-    return cast(type[Module], type(base)(base.__name__, (base,), members))
+    return types.new_class(base.__name__, (base,), exec_body=lambda namespace: namespace.update(members))
 
 
 def _unwrapped(wrapped: Module) -> Module:
     """The original where it is still the same model: hooks and bound methods may refer to it."""
-    original, base = getattr(wrapped, _ORIGINAL)[0], type(wrapped).__mro__[1]
+    original: Module = getattr(wrapped, _ORIGINAL)[0]
+    base: type[Any] = type(wrapped).__mro__[1]
     if vars(original) is vars(wrapped) and type(original) is base:
         return original
-    twin = object.__new__(base)
+    twin: Module = object.__new__(base)
     object.__setattr__(twin, "__dict__", vars(wrapped))
     return twin
 
 
 class _Method:
-    """Wraps a method when it is looked up, since libraries such as accelerate replace them on the instance."""
+    """Wraps a method as it is looked up, since libraries such as accelerate replace it on the instance."""
 
     def __init__(self, name: str, base: type, block: invariant) -> None:
         self._name, self._base, self._block = name, base, block
