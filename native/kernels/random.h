@@ -95,7 +95,13 @@ SB_INLINE V fraction(Bits<V> word) {
 // In [0, 1), from as many of the top bits as V holds.
 template <class V>
 SB_INLINE V unit_interval(Bits<V> word) {
-  return fraction<V>(word & (~Bits<V>{} << (math::kSingle<V> ? 8 : 11)));
+  if constexpr (!math::kSingle<V>) {
+    return fraction<V>(word & (~Bits<V>{} << 11));  // AVX2 cannot convert 64-bit integers
+  } else if constexpr (kLanes<float> > 1) {
+    return __builtin_convertvector(__builtin_bit_cast(Int<V>, word >> 8), V) * 0x1p-24F;
+  } else {
+    return static_cast<V>(word >> 8) * 0x1p-24F;
+  }
 }
 
 // Both turn words into as many floats, a whole vector or two at a time.

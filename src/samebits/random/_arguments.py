@@ -33,7 +33,7 @@ def checked_name(name: Any) -> str:
 
 def checked_shape(shape: Any) -> tuple[int, ...]:
     sizes = shape if np.iterable(shape) else [shape]
-    return tuple(integer("each size in shape", size, 0) for size in sizes)
+    return tuple([integer("each size in shape", size, 0) for size in sizes])
 
 
 def as_words(what: str, values: Any) -> NDArray[np.uint64]:

@@ -29,21 +29,14 @@ class Draw(NamedTuple):
 
     def _fill(self, distribution: str, dtype: DTypeLike, normal: bool = False) -> NDArray[Any]:
         out = np.empty(self.shape or 1, dtype)
-        fields = (
-            FORMAT_VERSION,
-            self.seed,
-            self.name,
-            self.step,
-            self.call,
-            f"{distribution}{8 * out.itemsize}",
+        label = f"{distribution}{8 * out.itemsize}"
+        key, low, high = struct.unpack_from(
+            "<3Q", _hash_of(self.seed, self.name, label, self.step, self.call)
         )
-        texts = (str(field).encode(errors="surrogatepass") for field in fields)
-        message = b"".join(len(text).to_bytes(8, "little") + text for text in texts)
-        key, low, high = struct.unpack_from("<3Q", hashlib.sha512(message).digest())
         _core.draw(
             out, normal, key, low, high, self.coordinates + (None,) * (out.ndim - len(self.coordinates))
         )
-        return out.reshape(self.shape)
+        return out if self.shape else out.reshape(())
 
     def _parameter(self, what: str, value: ArrayLike) -> NDArray[np.float64]:
         array = np.asarray(value)
@@ -157,8 +150,16 @@ class Draw(NamedTuple):
         return np.argsort(self._fill("permutation", np.uint64), kind="stable").astype(np.int64, copy=False)
 
 
+def _hash_of(seed: int, name: str, label: str, step: int, call: int) -> bytes:
+    message = b""
+    for field in (str(FORMAT_VERSION), str(seed), name, str(step), str(call), label):
+        text = field.encode("utf-8", "surrogatepass")
+        message += len(text).to_bytes(8, "little") + text
+    return hashlib.sha512(message).digest()
+
+
 def _are_standard(zero: object, one: object) -> bool:
-    return isinstance(zero, int | float) and isinstance(one, int | float) and (zero, one) == (0, 1)
+    return type(zero) in (int, float) and type(one) in (int, float) and (zero, one) == (0, 1)
 
 
 def _running_totals(weights: NDArray[np.float64]) -> NDArray[np.float64]:

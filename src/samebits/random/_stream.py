@@ -13,7 +13,8 @@ from samebits.random._draw import Draw
 Shape: TypeAlias = int | Sequence[int]
 Rows: TypeAlias = ArrayLike | None
 
-_FLOATS = ("float32", "float64")
+_FLOATS = (np.dtype("float32"), np.dtype("float64"))
+_WORDS = (np.dtype("uint32"), np.dtype("uint64"))
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Stream:
         self, name: str, shape: Shape, *, step: int, rows: Rows = None, dtype: DTypeLike = "uint32"
     ) -> NDArray[Any]:
         """Raw words, as uint32 or uint64."""
-        return self._draw(name, shape, step, rows).bits(_one_of(("uint32", "uint64"), dtype))
+        return self._draw(name, shape, step, rows).bits(_one_of(_WORDS, dtype))
 
     def uniform(
         self,
@@ -122,8 +123,8 @@ class Stream:
         return draw.permutation()
 
 
-def _one_of(names: tuple[str, ...], dtype: DTypeLike) -> np.dtype[Any]:
+def _one_of(choices: tuple[np.dtype[Any], ...], dtype: DTypeLike) -> np.dtype[Any]:
     found = np.dtype(dtype)
-    if dtype is None or found not in names:
-        raise TypeError(f"dtype must be {' or '.join(names)}, not {dtype!r}")
+    if dtype is None or found not in choices:
+        raise TypeError(f"dtype must be {' or '.join(map(str, choices))}, not {dtype!r}")
     return found
