@@ -19,7 +19,7 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.common_modules import module_db
 from torch.testing._internal.common_utils import noncontiguous_like, set_rng_seed
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 import samebits as sb
 import samebits.torch as sbt
@@ -68,23 +68,28 @@ def entries(everything=False):
         yield f"module {info.name}", partial(_module_cases, info)
 
 
-def _fresh(x, strided, wide):
-    if not isinstance(x, torch.Tensor) or x.layout is not torch.strided:
-        return x
-    if wide and x.dtype is torch.float32:
-        return x.detach().double().requires_grad_(x.requires_grad)
-    if strided:
-        return noncontiguous_like(x.detach().clone(memory_format=torch.contiguous_format)).requires_grad_(
-            x.requires_grad
-        )
-    return copy.deepcopy(x.detach()).requires_grad_(x.requires_grad)
+def _strided(x):
+    return noncontiguous_like(x.clone(memory_format=torch.contiguous_format))
 
 
-def _run(case, block, strided=False, wide=False):
+def _transposed(x):
+    backwards = list(reversed(range(x.ndim)))
+    return x.permute(backwards).clone(memory_format=torch.contiguous_format).permute(backwards)
+
+
+def _wide(x):
+    return x.double() if x.dtype is torch.float32 else x
+
+
+def _fresh(convert, x):
+    return convert(x.detach()).requires_grad_(x.requires_grad) if x.layout is torch.strided else x
+
+
+def _run(case, block, convert=copy.deepcopy):
     """The outputs, and the gradients of the inputs and parameters."""
     make, *inputs = case
     function = make()
-    args, kwargs = tree_map(partial(_fresh, strided=strided, wide=wide), inputs)
+    args, kwargs = tree_map_only(torch.Tensor, partial(_fresh, convert), inputs)
     torch.manual_seed(0)
     with block():
         outputs = tree_leaves(function(*args, **kwargs))
@@ -143,7 +148,7 @@ def _check(name, case, ours):
         if not IMPRECISE_ON_STOCK.search(name):
             raise
         _check_close(
-            ours, tree_map_only(torch.Tensor, torch.Tensor.float, _run(case, torch.enable_grad, wide=True))
+            ours, tree_map_only(torch.Tensor, torch.Tensor.float, _run(case, torch.enable_grad, _wide))
         )
     torch.set_num_threads(2)
     try:
@@ -151,15 +156,19 @@ def _check(name, case, ours):
     finally:
         torch.set_num_threads(1)
     if not READS_STORAGE.match(name):
-        assert _digest(_run(case, sbt.invariant, strided=True)) == _digest(ours), "bits differ when strided"
+        assert _digest(_run(case, sbt.invariant, _strided)) == _digest(ours), "bits differ when strided"
+    if not READS_STORAGE.match(name) and (stock := _on_stock(case, _transposed)):
+        transposed = _run(case, sbt.invariant, _transposed)
+        assert _digest(transposed) == _digest(ours), "bits differ when transposed"
+        _check_layout(transposed[0], stock[0])
 
 
-def _stock_fails(case):
+def _on_stock(case, convert=copy.deepcopy):
+    """None where stock torch itself fails."""
     try:
-        _run(case, torch.enable_grad)
+        return _run(case, torch.enable_grad, convert)
     except Exception:
-        return True
-    return False
+        return None
 
 
 def judge(name, make_cases, limit, compare):
@@ -182,7 +191,7 @@ def judge(name, make_cases, limit, compare):
         except sb.UnsupportedError as error:
             verdict["refused"].append(str(error).partition(" (")[0])
         except Exception as error:
-            if _stock_fails(case):
+            if _on_stock(case) is None:
                 continue
             verdict["wrong"].append(f"sample {number}: {type(error).__name__}: {error}")
         verdict["samples"] += 1

@@ -49,14 +49,16 @@ def batch_norm(x: Array, mean: Array, variance: Array, weight: Array, bias: Arra
     return normalise(x, *centre_and_scale(x, mean, variance, eps), weight, bias)
 
 
-def weight_terms(grad: Array, x: Array, centre: Array, scale: Array) -> Array:
+def weight_terms(grad: Array, x: Array, centre: Array, scale: Array, out: Array = None) -> Array:
     """grad times the standardised x, in the compute type. Its sum is the weight's gradient."""
-    return _times_standard(grad, x, centre, scale, dtype=_compute_type(x))
+    return _times_standard(grad, x, centre, scale, out=out, dtype=_compute_type(x))
 
 
 @formula
-def _input_gradient(g: Term, x: Term, centre: Term, scale: Term, mean: Term, mean_along: Term) -> Term:
-    return (g - mean - (x - centre) * scale * mean_along) * scale
+def centred_gradient(
+    g: Term, x: Term, centre: Term, scale: Term, mean: Term, mean_along: Term, factor: Term
+) -> Term:
+    return (g - mean - (x - centre) * scale * mean_along) * factor
 
 
 def input_gradient(
@@ -66,4 +68,4 @@ def input_gradient(
     wide = _compute_type(x)
     g = grad if weight is None else _core.multiply(grad, weight, None, wide)
     means = (reduce.mean(terms, axes, True, wide) for terms in (g, weight_terms(g, x, centre, scale)))
-    return _input_gradient(g, x, centre, scale, *means, out=out, dtype=_core.dtype_of(x))
+    return centred_gradient(g, x, centre, scale, *means, scale, out=out, dtype=_core.dtype_of(x))

@@ -79,3 +79,19 @@ _window("hann", lambda t: 0.5 - 0.5 * _wave(t))
 _window("hamming", lambda t, alpha=0.54, beta=0.46: alpha - beta * _wave(t))
 _window("blackman", lambda t: 0.42 - 0.5 * _wave(t) + 0.08 * _wave(t, 2))
 _window("bartlett", lambda t: 1 - (2 * t - 1).abs())
+
+
+def _with_out(name: str, overloads: str) -> None:
+    """A factory's `out=` form takes no dtype, so it is not derived from the functional one."""
+
+    @family.decomposition(" ".join(f"{name}.{overload}" for overload in overloads.split()), integers=True)
+    def fill(*args: Any, out: Tensor, **options: Any) -> Tensor:
+        result = getattr(torch, name)(*args, dtype=out.dtype, **options)
+        return (out if out.shape == result.shape else out.resize_(result.shape)).copy_(result)
+
+
+_with_out("arange", "out start_out")
+_with_out("linspace", "out Tensor_Tensor_out Tensor_Scalar_out Scalar_Tensor_out")
+_with_out("logspace", "out Tensor_Tensor_out Tensor_Scalar_out Scalar_Tensor_out")
+_with_out("randn", "out generator_out")
+_with_out("normal", "float_float_out")

@@ -108,6 +108,11 @@ def polygamma(order: int, x: Tensor) -> Tensor:
     return cast(_trigamma(x, dtype=DType.float64), FLOATS[x.dtype]) if order else _core.digamma(x)
 
 
+@family.decomposition("polygamma_")
+def polygamma_(x: Tensor, order: int) -> Tensor:
+    return x.copy_(torch.polygamma(order, x))
+
+
 @family.decomposition("mvlgamma", integers=True)
 def mvlgamma(x: Tensor, p: int) -> Tensor:
     if p < 1:

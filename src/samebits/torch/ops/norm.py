@@ -11,8 +11,9 @@ from torch import Tensor
 from samebits import _core
 from samebits._core import DType
 from samebits.ops import norm, reduce
+from samebits.ops.arrays import cast
 from samebits.ops.formula import formula
-from samebits.torch._bridge import FLOATS
+from samebits.torch._bridge import FLOATS, HALVES
 from samebits.torch._table import Family
 from samebits.torch.ops.common import axis_of, image_format, rounded_once
 
@@ -94,8 +95,13 @@ def _check_channels(x: Tensor, *vectors: Tensor | None) -> None:
             raise ValueError(f"expected one weight, bias and statistic for each channel of {list(x.shape)}")
 
 
-def _by_channel(x: Tensor, *vectors: Tensor | None) -> list[Any]:
-    return [None if vector is None else norm.per_channel(vector.reshape(-1), x.ndim) for vector in vectors]
+def _by_channel(*vectors: Tensor | None) -> list[Any]:
+    return [None if vector is None else vector.reshape(vector.numel(), 1) for vector in vectors]
+
+
+def _flat(x: Tensor) -> Tensor:
+    """[images, channels, positions]; a view in either layout of `_like_image`."""
+    return x.reshape(*x.shape[:2], math.prod(x.shape[2:]))
 
 
 _blend = formula(lambda old, new, momentum, correction: momentum * (new * correction) + (1 - momentum) * old)
@@ -113,10 +119,10 @@ def batch_norm(
     eps: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
     _check_channels(x, weight, bias, running_mean, running_var)
+    x, y = _flat(x), _like_image(x)
     if training:
-        axes = [0, *range(2, x.ndim)]
-        mean, variance = norm.moments(x, axes)
-        count = reduce.count(x, axes)
+        mean, variance = norm.moments(x, (0, 2))
+        count = reduce.count(x, (0, 2))
         unbiased = count / (count - 1) if count > 1 else math.nan
         for running, new, correction in ((running_mean, mean, 1.0), (running_var, variance, unbiased)):
             if running is not None:
@@ -126,10 +132,10 @@ def batch_norm(
     elif running_mean is None or running_var is None:
         raise ValueError("running_mean and running_var must be defined in evaluation mode")
     else:
-        mean, variance = _by_channel(x, running_mean, running_var)
+        mean, variance = _by_channel(running_mean, running_var)
     centre, scale = norm.centre_and_scale(x, mean, variance, eps)
-    weight, bias = _by_channel(x, weight, bias)
-    y = norm.normalise(x, centre, scale, weight, bias, _like_image(x))
+    weight, bias = _by_channel(weight, bias)
+    norm.normalise(x, centre, scale, weight, bias, _flat(y))
     return (y, centre.view(-1), scale.view(-1)) if training else (y, scale.new_empty(0), scale.new_empty(0))
 
 
@@ -151,9 +157,6 @@ def batch_norm_in_evaluation(
     return batch_norm(x, weight, bias, mean, var, False, momentum, eps)
 
 
-_scaled_gradient = formula(lambda grad, weight, scale: grad * weight * scale)
-
-
 @family.kernel("native_batch_norm_backward")
 def batch_norm_backward(
     grad: Tensor,
@@ -167,16 +170,31 @@ def batch_norm_backward(
     eps: float,
     wanted: Sequence[bool],
 ) -> _Gradients:
-    axes = [0, *range(2, x.ndim)]
+    """The weight is one value over the summed axes, so all three gradients share two sums."""
     if not training:
         centre, scale = norm.centre_and_scale(x, running_mean, running_var, eps)
-    centre, scale, factor = _by_channel(x, centre, scale, weight)
-    dx = None
+    centre, scale, factor = _by_channel(centre, scale, weight)
+    grad, x, dx = _flat(grad), _flat(x), _like_image(x)
+    dw = db = None
+    if training or wanted[1] or wanted[2]:
+        room = None if x.dtype in HALVES else _flat(dx)
+        terms = norm.weight_terms(grad, x, centre, scale, room)
+        dw, db = (_core.sum(values, (0, 2), False, DType.float64) for values in (terms, grad))
+    if factor is not None:
+        factor = _core.multiply(scale, factor)
     if wanted[0] and training:
-        dx = norm.input_gradient(grad, x, centre, scale, factor, axes, _like_image(x))
+        means = (_core.divide(total, reduce.count(x, (0, 2))) for total in _by_channel(db, dw))
+        norm.centred_gradient(
+            grad, x, centre, scale, *means, scale if factor is None else factor, out=_flat(dx)
+        )
     elif wanted[0]:
-        dx = _scaled_gradient(grad, 1.0 if factor is None else factor, scale, out=_like_image(x))
-    return dx, *_parameter_gradients(grad, x, (centre, scale), weight, axes, wanted)
+        _core.multiply(grad, scale if factor is None else factor, _flat(dx))
+    dtype = FLOATS[(x if weight is None else weight).dtype]
+    return (
+        dx if wanted[0] else None,
+        cast(dw, dtype) if wanted[1] else None,
+        cast(db, dtype) if wanted[2] else None,
+    )
 
 
 def _grouped(x: Tensor, groups: int, positions: int) -> Tensor:

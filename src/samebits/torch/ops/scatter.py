@@ -30,6 +30,7 @@ _REDUCTIONS: dict[str, tuple[Callable[..., Tensor], float]] = {
 
 def _updates(in_place: str, functional: str, *, integers: bool = False) -> Callable[[Handler], Handler]:
     """Registers a handler that changes its first argument, and the op that does so to a copy."""
+    layout = torch.preserve_format if "put" in functional else torch.contiguous_format  # as on stock
 
     def register(update: Handler) -> Handler:
         def on_self(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -37,7 +38,7 @@ def _updates(in_place: str, functional: str, *, integers: bool = False) -> Calla
             return x
 
         def on_copy(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-            return on_self(x.clone(), *args, **kwargs)
+            return on_self(x.clone(memory_format=layout), *args, **kwargs)
 
         family.kernel(in_place, integers=integers)(on_self)
         family.kernel(functional, integers=integers)(on_copy)
