@@ -99,13 +99,23 @@ def rounded_once(handler: Handler) -> Handler:
     return run
 
 
+def _has_channels_last(x: Tensor) -> bool:
+    """torch's own rule: strides rise from channels through space, last axis first, to images."""
+    if x.ndim not in (4, 5) or x.is_contiguous() or x.stride(1) == 0:
+        return False
+    reach = 0
+    for axis in (1, *range(x.ndim - 1, 1, -1)):
+        if x.stride(axis) < reach:
+            return False
+        reach = x.stride(axis) * x.shape[axis]
+    return x.stride(0) >= reach != x.stride(1)
+
+
 def image_format(*tensors: Tensor) -> torch.memory_format:
     """The layout of an image op's result: channels last if an input is."""
     for x in tensors:
-        if x.ndim in (4, 5) and not x.is_contiguous():
-            layout = torch.channels_last if x.ndim == 4 else torch.channels_last_3d
-            if x.is_contiguous(memory_format=layout):
-                return layout
+        if _has_channels_last(x):
+            return torch.channels_last if x.ndim == 4 else torch.channels_last_3d
     return torch.contiguous_format
 
 
