@@ -19,17 +19,19 @@ std::optional<Dims> layout_like(const std::array<View, N>& inputs) {
     }
     return 0;
   };
+  // torch's own sort, from the innermost axis out. Another would settle undecided pairs differently.
   Dims order;
+  for (int axis = 0; axis < shape.size(); ++axis) order.push_back(axis);
   bool moved = false;
-  for (int axis = 0; axis < shape.size(); ++axis) {
-    int place = axis;
-    for (int i = axis - 1; i >= 0; --i) {
-      const int verdict = comes_before(axis, static_cast<int>(order[i]));
-      if (verdict < 0) break;
-      if (verdict > 0) place = i;
+  for (int next = shape.size() - 2; next >= 0; --next) {
+    for (int place = next, i = next + 1; i < shape.size(); ++i) {
+      const int verdict = comes_before(static_cast<int>(order[place]), static_cast<int>(order[i]));
+      if (verdict > 0) break;
+      if (verdict == 0) continue;
+      std::swap(order[place], order[i]);
+      place = i;
+      moved = true;
     }
-    moved |= place != axis;
-    order.insert(place, axis);
   }
   if (!moved || shape.product() == 0) return {};
   Dims strides = shape;
