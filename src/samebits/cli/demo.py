@@ -55,7 +55,7 @@ def _run(arguments: argparse.Namespace) -> int:
         stock_changed += stock.changed
         ours_changed += ours.changed
 
-    print("\nTimes are from one run. samebits has a fixed cost per op, which small models feel most.")
+    print("\nTimes are from one run on one thread. Small models feel samebits' fixed cost per op the most.")
     if ours_changed:
         print("Old predictions changed under samebits too: the model mixes its rows, or samebits has a bug.")
         return 1

@@ -1,7 +1,8 @@
 """The daily check behind `samebits demo`, and the models that it runs on."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
@@ -46,7 +47,19 @@ def largest_difference(these: Sequence[Tensor], those: Sequence[Tensor]) -> floa
     return max(float((a.double() - b.double()).abs().max()) for a, b in zip(these, those, strict=False))
 
 
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """On a busy machine, threads that wait for each other make these small ops hundreds of times slower."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
 @torch.no_grad()
+@_one_thread()
 def daily_check(job: Job, use_samebits: bool) -> Outcome:
     predict = invariant()(job.predict) if use_samebits else job.predict
     predict(2)  # first calls load code, which is not what we are timing
