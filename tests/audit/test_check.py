@@ -121,6 +121,11 @@ def test_lengths():
     assert kinds(sb.check(lambda x, lengths: x[:, -1], X, lengths=LENGTHS)) == {"padding"}
 
 
+def test_rounding_by_other_rows_lengths_is_not_coupling():
+    assert "coupling" not in kinds(sb.check(lambda x, n: x if n.sum() % 2 else up(x), (X, LENGTHS)))
+    assert kinds(sb.check(lambda x, n: x / n.max(), (X, LENGTHS))) == {"coupling"}
+
+
 def test_nothing_compared_is_not_ok():
     report = sb.check(lambda x: x.sum(), X)
     assert not report.ok and not report.findings

@@ -135,6 +135,15 @@ def test_numpy():
     assert alarms(lambda x: x[x > 100], WALK[0]) == []
 
 
+@pytest.mark.parametrize("row", [120, 121, 122])
+def test_one_row_of_tomorrows_direction(row):
+    assert alarms(lambda d: (d["p"].shift(-1) > d["p"]) & (d.index == row), ONE) == [("lookahead", "p")]
+
+
+def test_a_pipeline_that_works_in_place():
+    assert alarms(lambda d: d.insert(0, "x", d["p"].shift(-1)), ONE) == [("lookahead", "x")]
+
+
 def test_labels_can_be_exempt():
     def pipeline(d):
         return d.assign(y=d["p"].shift(-5), x=d["p"].diff()).dropna()

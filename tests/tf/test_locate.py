@@ -55,7 +55,7 @@ def test_names_a_planted_op_with_its_layer_and_line(prepare):
         (lambda x: x + tf.reduce_max(x, 0), "coupling", "Max"),
         (lambda x: x + tf.random.uniform(tf.shape(x)), "nondeterministic", "RandomUniform"),
         (lambda x: tf.cast(tf.cast(x, tf.bfloat16), tf.float32), "precision", "Cast"),
-        (lambda x: tf.bitcast(tf.bitcast(x, tf.int32) & ~0x1FFF, tf.float32), "precision", "Bitcast"),
+        (lambda x: tf.bitcast(tf.bitcast(x, tf.int32) & ~0x1FFF, tf.float32), "precision", "BitwiseAnd"),
     ],
 )
 def test_kinds(fn, kind, op):

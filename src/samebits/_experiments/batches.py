@@ -33,7 +33,7 @@ def _is_table(leaf: Any) -> bool:
 
 
 def _arrays(value: Any) -> Batch:
-    arrays = {}
+    arrays: Batch = {}
     for path, leaf in leaves(value):
         if _is_table(leaf):
             arrays |= {(*path, name): as_array(leaf[name].to_numpy()) for name in leaf.columns}

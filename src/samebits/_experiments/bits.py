@@ -29,7 +29,7 @@ def as_array(value: Any) -> Array:
 
 
 def _dropped_bits(array: Array) -> int:
-    return (array.dtype.metadata or {}).get("dropped_bits", 0)
+    return array.dtype.metadata.get("dropped_bits", 0) if array.dtype.metadata else 0
 
 
 def epsilon(array: Array) -> float:
@@ -79,7 +79,7 @@ def differs(a: Array, b: Array) -> NDArray[np.bool_]:
 
 
 def by_row(changed: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    return changed.any(axis=tuple(range(1, changed.ndim))) if changed.ndim > 1 else changed
+    return np.asarray(changed.any(axis=tuple(range(1, changed.ndim)))) if changed.ndim > 1 else changed
 
 
 def ulps(a: Array, b: Array) -> NDArray[np.uint64]:

@@ -15,6 +15,7 @@ _SUSPECT_ERROR = 2.0**-14  # TF32 errs by about 2^-12, and float32 by 2^-24
 _BEYOND_CONDITIONING = 200
 _FEWEST_VALUES = 4
 _SAMPLE = 4096
+_RETYPES = ("aten.view", "Bitcast")
 
 
 def _is_float32(values: Array) -> bool:
@@ -58,6 +59,7 @@ class PrecisionWatch:
         self._found: dict[Site, tuple[int, str]] = {}
         self._narrowings: dict[Site, tuple[int, str]] = {}
         self._recent: deque[tuple[tuple[int, ...], Array]] = deque(maxlen=24)
+        self._previous: Site | None = None
         self.count = 0
         self.recomputed = 0
         self.skipped: set[str] = set()
@@ -66,6 +68,9 @@ class PrecisionWatch:
     def observe(self, site: Site, inputs: list[Array], outputs: list[Array]) -> None:
         """Looks for a float32 tensor that is a recent one with its low bits rounded away."""
         self.count += 1
+        if site.op in _RETYPES and self._previous:  # the integer op before it did the rounding
+            site = self._previous
+        self._previous = site
         for values in filter(_is_float32, (*inputs, *outputs)):
             if not _is_rich(sample := _sample(values)):
                 continue

@@ -1,7 +1,7 @@
 """Varies repeats, neighbours, batch size and position, one at a time, so that each finding has one cause."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,8 @@ class Case:
     def finding(self, **fields: Any) -> Finding:
         sized = "That is the size of rounding." if self.gap.rounding else "That is more than rounding."
         message = f"{self.story}: {self.gap}. {_ADVICE.get(self.kind, sized)}"
+        if self.kind == "coupling" and self.gap.rounding:
+            message += " The effect is as small as rounding."
         name = path_name(self.output)
         return Finding(self.kind, message, name, self.row, batch_size=self.size, **self.gap.fields, **fields)
 
@@ -61,12 +63,17 @@ def _is_flag(array: Array) -> bool:
     return bool(((array == 0) | (array == 1) | (array < -1e30)).all())
 
 
+def _may_mark_padding(array: Array) -> bool:
+    return array.dtype.kind in "biu" and (array.ndim == 1 or _is_flag(array))
+
+
 class Variations:
     def __init__(self, subject: Subject, run: Callable[..., Batch] | None = None) -> None:
         self._subject, self._run = subject, run or subject.run
         self._rows, self._report = subject.inputs.batch, subject.report
         self.cases: list[Case] = []  # in the order found, so the first of a kind is the smallest
-        self.fixed_inputs: set[Path] = set()  # masks and lengths, whose values must stay meaningful
+        # Masks and lengths, whose values must stay meaningful.
+        self.marks = {path for path, array in list(self._rows.items())[1:] if _may_mark_padding(array)}
         self.sizes: list[int] = []
 
     def is_open(self, output: Path) -> bool:
@@ -112,7 +119,7 @@ class Variations:
         size, total = size_of(batch), size_of(self._rows)
         if total > 1:
             yield take(self._rows, (np.arange(size) + max(1, total // 2)) % total)
-        free = {path: array for path, array in batch.items() if path not in self.fixed_inputs}
+        free = {path: array for path, array in batch.items() if path not in self.marks}
         floats = [path for path, array in free.items() if array.dtype.kind in "fc"]
         floats = [path for path in floats if not _is_flag(batch[path])] or floats[:1]
         rng = np.random.default_rng(0)
@@ -144,8 +151,13 @@ class Variations:
                 for output, rows, how in self.compare(base, new, positions[kept]):
                     story = f"In a batch of {size}, row {rows[0]} changes when only other rows' values do"
                     case = Case("coupling", output, story, size, int(rows[0]), how, batch, others, kept)
-                    found.setdefault(output, case)
-                    changed.append(rows)
+                    if how.rounding and any((batch[path] != others[path]).any() for path in self.marks):
+                        # Stock kernels pick a route by the whole batch's mask. No value has leaked.
+                        story = f"In a batch of {size}, row {rows[0]} changes with other rows' lengths"
+                        self.cases.append(replace(case, kind="padding", story=story))
+                    else:
+                        found.setdefault(output, case)
+                        changed.append(rows)
         self.plot(f"other neighbours in a batch of {size}", "coupling", size, changed)
         return list(found.values())
 

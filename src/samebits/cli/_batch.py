@@ -46,7 +46,7 @@ def as_tensor(array: Any, target: Target, dtype: str | None = None) -> Any:
         return tf.constant(array)
     import torch
 
-    weights = getattr(target.model or target.call, "parameters", list)()
+    weights: Any = getattr(target.model or target.call, "parameters", list)()
     first = next((weight for weight in weights if weight.is_floating_point()), None)
     return torch.from_numpy(array).to(first.dtype if is_float and not dtype and first is not None else None)
 
@@ -61,7 +61,7 @@ def numeric_columns(frame: Any, names: str | None) -> Any:
 
 def input_shape(target: Target) -> tuple[int, ...] | None:
     """Of one row, where a Keras model with one input states it."""
-    inputs = getattr(target.model, "inputs", ())
+    inputs: Any = getattr(target.model, "inputs", ())
     return tuple(size or _MADE_UP_STEPS for size in inputs[0].shape[1:]) if len(inputs) == 1 else None
 
 

@@ -115,7 +115,8 @@ def _show(arguments: argparse.Namespace) -> int:
         verdict = f"accepted: {run['accepted']}" if run["accepted"] is not None else "not accepted"
         lines.append(
             f"{run['run']:>5}  {run['time']:<20}  {run['contract']:>8}  {run['rows']:>11,}  "
-            f"{run['added']:>11,}  {run['changed']:>9,}  {run['source']}{f' ({verdict})' if run['changed'] else ''}"
+            f"{run['added']:>11,}  {run['changed']:>9,}  {run['source']}"
+            + (f" ({verdict})" if run["changed"] else "")
         )
     if len(shown) < len(runs):
         lines.append(

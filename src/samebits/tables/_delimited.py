@@ -105,7 +105,7 @@ def read_delimited(opener: Callable[[], BinaryIO], options: Options, notes: list
     uneven: list[str] = []
 
     def on_uneven_row(row: Any) -> str:
-        if row.text.strip(f" \t{separator}\x1a") and not row.text.lstrip().startswith("#"):
+        if row.text.strip(f" \t{separator}\x1a") and not row.text.lstrip().startswith(("#", "```")):
             uneven.append(f"the line {row.text[:80]!r} has {row.actual_columns} fields, not {len(names)}")
             return "error"
         return "skip"

@@ -107,6 +107,7 @@ def typed(table: Any, separator: str | None, options: Options, notes: list[str])
             result[name] = to_dates(name, columns.pop(name), options)
         elif not is_numeric(column) or (fold(name) in keys and not _all_digits(column)):
             texts = _texts(columns.pop(name))
+            texts = pc.replace_substring(texts, "\u00a0", " ") if fold(name) in keys else texts
             lower = pc.utf8_lower(texts)
             is_flag = not texts.null_count and pc.all(pc.is_in(lower, pa.array(["true", "false"]))).as_py()
             result[name] = (pc.equal(lower, "true") if is_flag else texts).to_pandas()

@@ -13,7 +13,7 @@ __all__ = ["assert_invariant", "assert_no_lookahead", "assert_same_bits"]
 
 
 def _columns(value: Any) -> dict[str, Any]:
-    found = {}
+    found: dict[str, Any] = {}
     for path, leaf in leaves(value):
         if library(leaf) in ("pandas", "polars") and hasattr(leaf, "columns"):
             found |= {path_name((*path, name)): leaf[name] for name in leaf.columns}

@@ -33,7 +33,7 @@ def check(
         subject = Subject(call, inputs, report)
         padding = Padding(subject, layout) if layout else None
         variations = Variations(subject, padding.run if padding else None)
-        variations.fixed_inputs = {layout.path} if layout else set()
+        variations.marks |= {layout.path} if layout else set()
         variations.all()
         if padding:
             padding.vary(variations)

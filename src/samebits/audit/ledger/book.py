@@ -150,7 +150,8 @@ class Comparison:
             f"{count(self.changed_values, 'value')} changed in {count(int(self._changed_rows.sum()), 'row')}"
         )
         return (
-            f"{count(len(self._shared), 'row')} compared, {changes if self.changed_values else 'none changed'}, "
+            f"{count(len(self._shared), 'row')} compared, "
+            f"{changes if self.changed_values else 'none changed'}, "
             f"{count(new.size - len(self._shared), 'new row')}"
         )
 

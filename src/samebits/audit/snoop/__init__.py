@@ -20,7 +20,7 @@ _LARGE_FROM_ROWS = 50_000
 _EVERY_CUT_UP_TO = 64
 # The number of planned cuts, and each comb's period, style and number of suspects.
 _EFFORT = {
-    False: (28, ((11, Style.NUDGE, 6), (23, Style.OTHER, 6))),
+    False: (28, ((11, Style.NUDGE, 6), (13, Style.HIGH, 3), (13, Style.LOW, 3))),
     True: (12, ((7, Style.NUDGE, 3),)),
 }
 
@@ -93,9 +93,9 @@ def _investigate(lab: Lab, search: Search, wanted: int | list[int] | None, seed:
     search.repeat()
     report.compared = 0  # a repeat alone says nothing about look-ahead
     if isinstance(wanted, list):
-        search.cut_at(wanted, thorough=True)
+        search.cut_at(wanted)
     elif lab.outputs:
-        search.cut_at(planned_cuts(lab, wanted or number, seed))
+        search.cut_at(planned_cuts(lab, wanted or number, seed), thorough=wanted is not None)
     for period, style, suspects in combs if wanted is None and lab.futures.columns else ():
         if set(lab.outputs) - set(search.leaks):
             search.cut_at(suspected_cuts(lab, period, style, search.leaks, suspects))

@@ -1,17 +1,19 @@
 """Where to cut. A leak that fires on few rows shows only at a cut right after one of them."""
 
 from collections.abc import Iterable, Iterator
+from functools import reduce
 from itertools import chain, islice, zip_longest
 from typing import Any
 
 import numpy as np
 
 from samebits._experiments.bits import Array, differs, magnitude
-from samebits.audit.snoop._baseline import Baseline
 from samebits.audit.snoop._futures import Style
 from samebits.audit.snoop._lab import Lab
 
 _STANDS_OUT = 3
+_RECENT_TEETH = 3
+_SURPRISE_BY_CHANCE = 10
 
 
 def _take_turns(sources: Iterable[Iterable[int]]) -> Iterator[int]:
@@ -81,13 +83,24 @@ def _effect(old: Array, new: Array) -> Array:
     return effect.reshape(len(effect), -1).sum(axis=1) if effect.ndim > 1 else effect
 
 
-def _outlier(jumps: Array, base: Baseline, name: Any) -> tuple[float, int]:
-    values = base.columns[name]
+def _outliers(jumps: Array, values: Array) -> list[tuple[float, int]]:
+    """The tooth that stands out most from all others, and the one that breaks most with those just before."""
     noise = 1e-15 * (magnitude(values) if values.dtype.kind == "f" else 1) + 1e-300
-    top = int(np.argmax(jumps))
-    usual = np.sort(jumps[:: max(1, len(jumps) // 1024)])
-    with np.errstate(over="ignore"):
-        return float(jumps[top] / (usual[(len(usual) - 1) * 9 // 10] + noise)), top
+
+    def decile(sizes: Array, which: int) -> float:
+        sample = np.sort(sizes[:: max(1, len(sizes) // 1024)])
+        return float(sample[(len(sample) - 1) * which // 10]) + noise
+
+    with np.errstate(all="ignore"):
+        sizes = np.abs(jumps)
+        top = int(np.argmax(sizes))
+        found = [(float(sizes[top]) / decile(sizes, 9), top)]
+        if len(turns := np.abs(np.diff(jumps))) > _RECENT_TEETH:
+            recent = reduce(np.maximum, (turns[lag : lag - _RECENT_TEETH] for lag in range(_RECENT_TEETH)))
+            surprise = turns[_RECENT_TEETH:] / (recent + decile(turns, 5))
+            top = int(np.argmax(surprise))
+            found.append((float(surprise[top]) / _SURPRISE_BY_CHANCE, top + _RECENT_TEETH + 1))
+    return found
 
 
 def suspected_cuts(lab: Lab, period: int, style: Style, skip: Iterable[Any], number: int) -> list[int]:
@@ -112,15 +125,17 @@ def suspected_cuts(lab: Lab, period: int, style: Style, skip: Iterable[Any], num
                 if values := base.values(name, table, pairs):
                     old, new = values[0][near], values[1][near]
                     if differs(old, new).any():
-                        score, top = _outlier(
-                            np.abs(np.bincount(tooth, sign * _effect(old, new))), base, name
-                        )
-                        best.setdefault(name, []).append((score, (top - 1) * period + phase - 1))
+                        jumps = np.bincount(tooth, sign * _effect(old, new))
+                        for score, top in _outliers(jumps, base.columns[name]):
+                            best.setdefault(name, []).append((score, (top - 1) * period + phase - 1))
+
+    def is_worth_a_cut(suspect: tuple[float, int]) -> bool:
+        return suspect[0] > _STANDS_OUT and max(lab.first_step, 0) <= suspect[1] < line.count - 1
+
     # Each column's strongest suspect comes before any column's second.
     ranked = sorted(
         (place, -score, step)
         for suspects in best.values()
-        for place, (score, step) in enumerate(sorted(suspects, reverse=True))
-        if score > _STANDS_OUT and max(lab.first_step, 0) <= step < line.count - 1
+        for place, (score, step) in enumerate(sorted(filter(is_worth_a_cut, suspects), reverse=True))
     )
     return list(islice(dict.fromkeys(step for *_, step in ranked), number))

@@ -28,7 +28,7 @@ class Column:
         self.is_plain = frame.is_plain(index)
         self.is_float = self.values.dtype.kind == "f"
         absent = missing(self.values)
-        self.absent = absent if absent.ndim == 1 else absent.reshape(len(absent), -1).all(axis=1)
+        self.absent: Array = absent if absent.ndim == 1 else absent.reshape(len(absent), -1).all(axis=1)
         self.has_gaps = bool(self.absent.any())
         self.original = self.values if self.is_plain else np.arange(frame.size)
 
@@ -52,6 +52,12 @@ class Column:
             finite = self.values[np.isfinite(self.values)]
             low, high = (finite.min(), finite.max()) if finite.size else (0, 0)
         return float(low), float(high)
+
+    @property
+    def may_be_code(self) -> bool:
+        """As a month's number or a sector is."""
+        sample = self.values[self._ranked]
+        return not self.is_float or bool((sample == np.round(sample)).all())
 
     @property
     def can_change(self) -> bool:

@@ -62,10 +62,10 @@ class Lab:
         self._outcomes: dict[Any, Outcome] = {}
         self.baselines: dict[Path, Baseline] = {}
         report.runs += 1
-        tables = tables_of(fn(frame.build(_ALL, {})))
-        for table in filter(None, tables.values()):  # the next call may reuse these buffers
-            arrays = {name: x.copy() for name, x in table.columns.items() if isinstance(x, np.ndarray)}
-            table.columns.update(arrays)
+        tables = self._call(frame.build(_ALL, {}))
+        for part in filter(None, tables.values()):  # the next call may reuse these buffers
+            arrays = {name: x.copy() for name, x in part.columns.items() if isinstance(x, np.ndarray)}
+            part.columns.update(arrays)
         for path, table in tables.items():
             placer = (
                 choose_placer(frame, line, table, partial(self._part, path)) if table else "it has no rows"
@@ -89,12 +89,16 @@ class Lab:
             for base in self.baselines.values():
                 base.columns.pop(name, None)
 
+    def _call(self, data: Any) -> dict[Path, Table | None]:
+        result = self._fn(data)
+        return tables_of(data if result is None else result)  # a pipeline may work in place
+
     def _run(self, data: Any, what: str) -> dict[Path, Table | None] | None:
         self.report.runs += 1
         progress.announce(f"run {self.report.runs}: {what}")
         try:
             with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-                return tables_of(self._fn(data))
+                return self._call(data)
         except Exception as error:  # a pipeline may rightly refuse short or odd data
             self.failures.append(f"{what} ({type(error).__name__}: {str(error)[:200]})")
             return None

@@ -45,8 +45,8 @@ class Search:
         self._unstable |= changes
         self._lab.ignore(changes)
 
-    def cut_at(self, cuts: Iterable[int], thorough: bool = False) -> None:
-        """Tries a prefix and one other future at each cut, and more futures where the prefix differed."""
+    def cut_at(self, cuts: Iterable[int], thorough: bool = True) -> None:
+        """Tries a prefix and the usual futures, or one of them, and then more where the prefix differed."""
         cuts = [cut for cut in sorted(cuts, reverse=True) if cut not in self.cuts]
         self.cuts += cuts
         for turn, style in enumerate(_USUAL):
@@ -145,7 +145,7 @@ class Search:
             if len(columns) == 1 or name in lab.future(witness.cut, style, index).changes
         ]
         inputs = tuple(lab.frame.names[index] for index in alone or columns)
-        if not any(columns[index].is_float for index in alone or columns) and not self._has_effect(name):
+        if all(columns[index].may_be_code for index in alone or columns) and not self._has_effect(name):
             # Moving a code, such as a month number, can put a later row into an old group.
             lab.report.notes.append(
                 f"{name!r} changed when later values of {listing(inputs)} were swapped, but on no prefix of "
