@@ -119,6 +119,9 @@ class Variations:
         size, total = size_of(batch), size_of(self._rows)
         if total > 1:
             yield take(self._rows, (np.arange(size) + max(1, total // 2)) % total)
+        for marks in [self._rows[path] for path in self._rows if path in self.marks][: total > 1]:
+            shortest = int(np.argmin(marks.reshape(total, -1).sum(axis=1)))
+            yield take(self._rows, [shortest] * size)
         free = {path: array for path, array in batch.items() if path not in self.marks}
         floats = [path for path, array in free.items() if array.dtype.kind in "fc"]
         floats = [path for path in floats if not _is_flag(batch[path])] or floats[:1]
