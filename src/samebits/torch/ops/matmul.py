@@ -1,6 +1,7 @@
 """Matrix products. Every spelling of one product gives the same bits."""
 
 import functools
+import itertools
 import math
 import string
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from samebits import _core
 from samebits.torch import _internals
-from samebits.torch._table import Family, replaces
+from samebits.torch._table import Family, Unsupported, replaces
 from samebits.torch.ops.common import Number, axes_of, promoted
 
 family = Family("matmul")
@@ -82,6 +83,40 @@ def addbmm(x: Tensor, a: Tensor, b: Tensor, beta: Number = 1, alpha: Number = 1)
     if a.ndim != 3 or b.ndim != 3 or (a.shape[0], a.shape[2]) != b.shape[:2]:
         raise ValueError(f"expected two 3-d tensors that match, not {list(a.shape)} and {list(b.shape)}")
     return addmm(x, a.transpose(0, 1).flatten(1), b.flatten(0, 1), beta, alpha)
+
+
+@family.kernel("_grouped_mm")
+def grouped_mm(
+    a: Tensor,
+    b: Tensor,
+    ends: Tensor | None = None,
+    bias: Tensor | None = None,
+    dtype: torch.dtype | None = None,
+) -> Tensor:
+    """One `mm` for each expert. `ends` cut a 2-d a by rows, a 2-d b by columns, or their shared axis."""
+    if bias is not None or dtype not in (None, a.dtype):
+        raise Unsupported("has no invariant kernel with a bias or another output dtype")
+    if ends is None:
+        return bmm(a, b)
+    bounds = [0, *ends.reshape(-1).tolist()]
+    groups = [slice(*pair) for pair in itertools.pairwise(bounds)]
+    counts = [len(x) for x in (a, b) if x.ndim != 2]
+    if {a.ndim, b.ndim} - {2, 3} or counts not in ([], [len(groups)]) or a.shape[-1] != b.shape[-2]:
+        raise ValueError(f"cannot multiply {list(a.shape)} and {list(b.shape)} in {len(groups)} groups")
+    size = a.shape[0] if b.ndim == 3 else b.shape[1] if a.ndim == 3 else a.shape[1]
+    if bounds != sorted(bounds) or bounds[-1] > size:
+        raise ValueError(f"offsets must rise to at most {size}, unlike {bounds[1:]}")
+    result = a.new_zeros(*([] if counts else [len(groups)]), a.shape[-2], b.shape[-1])
+    for i, group in enumerate(groups):
+        if group.start == group.stop:
+            continue
+        if b.ndim == 3:
+            result[group] = mm(a[group], b[i])
+        elif a.ndim == 3:
+            result[:, group] = mm(a[i], b[:, group])
+        else:
+            result[i] = mm(a[:, group], b[group])
+    return result
 
 
 @family.decomposition("addr")
