@@ -28,8 +28,9 @@ class Patches {
       T* panel = to + start * terms;
       const int64_t end = std::min(width, cols - start);
       std::fill_n(panel, terms * width, T(0));
-      for (int64_t j = 0; j < end;)
+      for (int64_t j = 0; j < end;) {
         j += gather_run(first_term, terms, first_col + start + j, end - j, panel + j, width);
+      }
     }
   }
 

@@ -126,16 +126,6 @@ void read(const void* from, DType dtype, int64_t stride, T* to, int64_t n) {
   with_storage(dtype, [=]<class S>(S*) { read_as(static_cast<const S*>(from), stride, to, n); });
 }
 
-template <class T>
-void read_matrix(const Matrix& from, T* to, int64_t row_stride) {
-  const Matrix m = from;
-  with_float_storage(m.dtype, [=]<class S>(S*) {
-    for (int64_t i = 0; i < m.rows; ++i) {
-      read_as(static_cast<const S*>(m.data) + i * m.row_stride, m.col_stride, to + i * row_stride, m.cols);
-    }
-  });
-}
-
 // A double reaches a half type by way of float32.
 template <class T, class S>
 SB_INLINE void write_as(const T* from, S* to, int64_t stride, int64_t n) {
@@ -187,12 +177,43 @@ SB_INLINE void load_square(const S* from, int64_t col_stride, int rows, int cols
     SB_UNROLL
     for (int j = 0; j < kLanes<T>; ++j) square[j] = load_as<T>(from + j * col_stride);
   } else {
-    Vec<T> edge[kLanes<T>] = {};
-    for (int j = 0; j < cols; ++j) edge[j] = load_as<T>(from + j * col_stride, 1, rows);
+    const auto column = [=](int j) {
+      return j < cols ? load_as<T>(from + j * col_stride, 1, rows) : Vec<T>{};
+    };
     SB_UNROLL
-    for (int j = 0; j < kLanes<T>; ++j) square[j] = edge[j];
+    for (int j = 0; j < kLanes<T>; ++j) square[j] = column(j);
   }
   transpose(square);
+}
+
+template <class T>
+void read_columns(const T* from, const Matrix m, T* to, int64_t row_stride) {
+  for (int64_t j = 0; j < m.cols; j += kLanes<T>) {
+    for (int64_t i = 0; i < m.rows; i += kLanes<T>) {
+      const int rows = lanes_left<T>(m.rows - i), cols = lanes_left<T>(m.cols - j);
+      Vec<T> square[kLanes<T>];
+      load_square<T>(from + j * m.col_stride + i, m.col_stride, rows, cols, square);
+      SB_UNROLL
+      for (int r = 0; r < kLanes<T>; ++r) {
+        if (r < rows) store_first(to + (i + r) * row_stride + j, square[r], cols);
+      }
+    }
+  }
+}
+
+// Copies a floating matrix into rows `row_stride` apart, and writes nothing between them.
+template <class T>
+void read_matrix(const Matrix& from, T* to, int64_t row_stride) {
+  const Matrix m = from;
+  with_float_storage(m.dtype, [=]<class S>(S*) {
+    const S* values = static_cast<const S*>(m.data);
+    if constexpr (std::is_same_v<S, T>) {
+      if (m.row_stride == 1 && m.col_stride != 1 && m.rows >= 4 && m.cols >= 4)
+        return read_columns(values, m, to, row_stride);
+    }
+    for (int64_t i = 0; i < m.rows; ++i)
+      read_as(values + i * m.row_stride, m.col_stride, to + i * row_stride, m.cols);
+  });
 }
 
 template <class T, class S>
