@@ -13,6 +13,7 @@ from samebits.audit.snoop._lab import Lab
 
 _STANDS_OUT = 3
 _RECENT_TEETH = 3
+_EVERY_ROW_UP_TO = 200_000
 _SURPRISE_BY_CHANCE = 10
 
 
@@ -83,9 +84,13 @@ def _effect(old: Array, new: Array) -> Array:
     return effect.reshape(len(effect), -1).sum(axis=1) if effect.ndim > 1 else effect
 
 
+def _noise(values: Array) -> float:
+    return 1e-15 * (magnitude(values) if values.dtype.kind == "f" else 1) + 1e-300
+
+
 def _outliers(jumps: Array, values: Array) -> list[tuple[float, int]]:
     """The tooth that stands out most from all others, and the one that breaks most with those just before."""
-    noise = 1e-15 * (magnitude(values) if values.dtype.kind == "f" else 1) + 1e-300
+    noise = _noise(values)
 
     def decile(sizes: Array, which: int) -> float:
         sample = np.sort(sizes[:: max(1, len(sizes) // 1024)])
@@ -95,12 +100,25 @@ def _outliers(jumps: Array, values: Array) -> list[tuple[float, int]]:
         sizes = np.abs(jumps)
         top = int(np.argmax(sizes))
         found = [(float(sizes[top]) / decile(sizes, 9), top)]
+        found.append((np.inf if sizes[:2].any() else 0, 1))  # nothing was changed before the first tooth
         if len(turns := np.abs(np.diff(jumps))) > _RECENT_TEETH:
             recent = reduce(np.maximum, (turns[lag : lag - _RECENT_TEETH] for lag in range(_RECENT_TEETH)))
             surprise = turns[_RECENT_TEETH:] / (recent + decile(turns, 5))
             top = int(np.argmax(surprise))
             found.append((float(surprise[top]) / _SURPRISE_BY_CHANCE, top + _RECENT_TEETH + 1))
     return found
+
+
+def _off_beat(effects: Array, period: int, values: Array) -> list[tuple[float, int]]:
+    """Where the comb's effect most abruptly stops repeating, however far off the next tooth is."""
+    turns = np.abs(effects[period:] - effects[:-period])
+    if len(turns) <= period:
+        return []
+    recent = np.lib.stride_tricks.sliding_window_view(turns[:-1], period).max(axis=1)
+    with np.errstate(all="ignore"):
+        surprise = turns[period:] / (recent + np.median(turns) + _noise(values))
+    top = int(np.argmax(surprise))
+    return [(float(surprise[top]) / _SURPRISE_BY_CHANCE, top + 2 * period)]
 
 
 def suspected_cuts(lab: Lab, period: int, style: Style, skip: Iterable[Any], number: int) -> list[int]:
@@ -119,20 +137,24 @@ def suspected_cuts(lab: Lab, period: int, style: Style, skip: Iterable[Any], num
             "screening for rare leaks", slice(None), changes, -1, line.count
         ):
             tooth, offset = np.divmod(pairs.steps + (period + 2 - phase), period)
-            near = np.flatnonzero(offset < 2)
+            near = np.flatnonzero((offset < 2) & (pairs.steps < line.count - 2 + offset))
             tooth, sign = tooth[near], 2.0 * offset[near] - 1
             for name in base.columns.keys() - skipped if len(near) else ():
                 if values := base.values(name, table, pairs):
                     old, new = values[0][near], values[1][near]
+                    if style is Style.NUDGE and len(pairs.steps) <= _EVERY_ROW_UP_TO:
+                        effects = np.bincount(np.maximum(pairs.steps, 0), _effect(*values))
+                        found = _off_beat(effects, period, base.columns[name])
+                        best.setdefault((name, None), []).extend(found)
                     if differs(old, new).any():
                         jumps = np.bincount(tooth, sign * _effect(old, new))
-                        for score, top in _outliers(jumps, base.columns[name]):
-                            best.setdefault(name, []).append((score, (top - 1) * period + phase - 1))
+                        for test, (score, top) in enumerate(_outliers(jumps, base.columns[name])):
+                            best.setdefault((name, test), []).append((score, (top - 1) * period + phase - 1))
 
     def is_worth_a_cut(suspect: tuple[float, int]) -> bool:
         return suspect[0] > _STANDS_OUT and max(lab.first_step, 0) <= suspect[1] < line.count - 1
 
-    # Each column's strongest suspect comes before any column's second.
+    # The strongest suspect of each column and test comes before any second, so a warm-up crowds none out.
     ranked = sorted(
         (place, -score, step)
         for suspects in best.values()
