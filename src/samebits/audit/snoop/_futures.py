@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from samebits._experiments.bits import Array
+from samebits._experiments.bits import Array, by_row
 from samebits.audit.snoop._frames import Frame, Rows
 from samebits.audit.snoop._timeline import Timeline, missing
 
@@ -28,7 +28,7 @@ class Column:
         self.is_plain = frame.is_plain(index)
         self.is_float = self.values.dtype.kind == "f"
         absent = missing(self.values)
-        self.absent: Array = absent if absent.ndim == 1 else absent.reshape(len(absent), -1).all(axis=1)
+        self.absent = absent if absent.ndim == 1 else ~by_row(~absent)
         self.has_gaps = bool(self.absent.any())
         self.original = self.values if self.is_plain else np.arange(frame.size)
 
