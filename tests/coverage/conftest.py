@@ -24,6 +24,7 @@ def script():
 
     def run(name, *arguments, plain_cpu=False):
         environment = {**os.environ, "PYTHONPATH": str(Path(samebits.__file__).parents[1])}
+        environment["PYTHONHASHSEED"] = "0"  # torch draws some samples in the order of a set of strings
         result = subprocess.run(
             [sys.executable, Path(__file__).parents[1] / name, *map(str, arguments)],
             env=environment | (PLAIN_CPU if plain_cpu else {}),
