@@ -16,7 +16,7 @@ View with_batch(const View& x, Dims batch) {
 }
 
 // NumPy's rules: a vector is a matrix whose extra axis is dropped from the result, and batches broadcast.
-nb::object product(const Array& a, const View& b, nb::handle bias_object, bool wide) {
+nb::object product(const Array& a, const View& b, nb::handle bias_object, bool wide, nb::handle target) {
   check_float("a factor", a.dtype);
   if (a.dtype != b.dtype)
     fail_type("the factors' dtypes differ: ", name_of(a.dtype), " and ", name_of(b.dtype));
@@ -34,7 +34,10 @@ nb::object product(const Array& a, const View& b, nb::handle bias_object, bool w
   Dims shape = batch;
   if (a.ndim() > 1) shape.push_back(left.shape[-2]);
   if (b.ndim() > 1) shape.push_back(right.shape[-1]);
-  const Array result = a.create(shape, a.dtype);
+  const Array result = target.is_none() ? a.create(shape, a.dtype) : Array(target, Array::Access::write);
+  check_shape("the output", &result, shape);
+  if (result.dtype != a.dtype)
+    fail_type("the output must be ", name_of(a.dtype), ", not ", name_of(result.dtype));
   View out = a.ndim() == 1 ? with_axis(result, batch.size()) : static_cast<const View&>(result);
   if (b.ndim() == 1) out = with_axis(out, out.ndim());
   compute(result, left.shape[-1] / 8 + 1, [&] {
@@ -49,7 +52,7 @@ nb::object linear(nb::handle x, nb::handle weight_object, nb::handle bias) {
   check_ndim("the weight", weight, 2);
   const View turned{
       weight.data, weight.dtype, {weight.shape[1], weight.shape[0]}, {weight.strides[1], weight.strides[0]}};
-  return product(Array(x), turned, bias, false);
+  return product(Array(x), turned, bias, false, nb::none());
 }
 
 }  // namespace
@@ -57,10 +60,10 @@ nb::object linear(nb::handle x, nb::handle weight_object, nb::handle bias) {
 void bind_matmul(nb::module_& m) {
   m.def(
       "matmul",
-      [](nb::handle a, nb::handle b, nb::handle bias, bool wide) {
-        return product(Array(a), Array(b), bias, wide);
+      [](nb::handle a, nb::handle b, nb::handle bias, bool wide, nb::handle out) {
+        return product(Array(a), Array(b), bias, wide, out);
       },
-      "a"_a, "b"_a, "bias"_a = nb::none(), "wide"_a = false);
+      "a"_a, "b"_a, "bias"_a = nb::none(), "wide"_a = false, "out"_a = nb::none());
   m.def("linear", linear, "x"_a, "weight"_a, "bias"_a = nb::none());
 }
 

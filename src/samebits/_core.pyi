@@ -133,8 +133,11 @@ scatter_multiply: _Scatter
 scatter_maximum: _Scatter
 scatter_minimum: _Scatter
 
-def matmul(a: _Array, b: _Array, bias: _Array = None, wide: bool = False) -> _Array:
-    """With NumPy's shape rules. `bias` has one value a column. `wide` runs the chains in float64."""
+def matmul(a: _Array, b: _Array, bias: _Array = None, wide: bool = False, out: _Array = None) -> _Array:
+    """With NumPy's shape rules. `bias` has one value a column. `wide` runs the chains in float64.
+
+    `out` must share no memory with the other arguments.
+    """
 
 def linear(x: _Array, weight: _Array, bias: _Array = None) -> _Array:
     """matmul(x, weight.T, bias)."""
