@@ -9,7 +9,7 @@ import torch
 import samebits as sb
 from benchmarks.timing import print_table, race, threads
 
-SHAPES = ((1 << 20,), (1024, 1024), (64, 128, 32), (8192, 30, 5), (32, 256))
+SHAPES = ((1 << 20,), (1024, 1024), (64, 128, 32), (8192, 30, 5), (1 << 17, 5), (8192, 30, 1), (32, 256))
 
 
 def _rows(rounds: int) -> Iterator[list[str]]:

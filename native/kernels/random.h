@@ -44,43 +44,51 @@ SB_INLINE void store_zipped(T* to, V a, V b) {
   __builtin_memcpy(to + sizeof(V) / sizeof(T), &second, sizeof(V));
 }
 
+// One round waits for the last, so kWays vectors of blocks take turns.
+template <int kWays>
+SB_INLINE void philox_vectors(const U64 (&keys)[10][2], const uint64_t* low, const uint64_t* high,
+                              uint64_t* out) {
+  constexpr int kWidth = kLanes<double>;
+  // Each word sits in the low half of a lane. Nothing reads the high half.
+  U64 words[kWays][4];
+  SB_UNROLL
+  for (int way = 0; way < kWays; ++way) {
+    U64* w = words[way];
+    w[0] = load_words<U64>(low + way * kWidth), w[1] = w[0] >> 32;
+    w[2] = load_words<U64>(high + way * kWidth), w[3] = w[2] >> 32;
+  }
+  SB_UNROLL
+  for (const auto& round_key : keys) {
+    SB_UNROLL
+    for (auto& w : words) {
+      const U64 first = multiply_wide(w[0], 0xd2511f53U), second = multiply_wide(w[2], 0xcd9e8d57U);
+      w[0] = (second >> 32) ^ (w[1] ^ round_key[0]), w[1] = second;
+      w[2] = (first >> 32) ^ (w[3] ^ round_key[1]), w[3] = first;
+    }
+  }
+  SB_UNROLL
+  for (int way = 0; way < kWays; ++way) {
+    const U64* w = words[way];
+    store_zipped(out + 2 * way * kWidth, (w[0] & 0xffffffffU) | w[1] << 32,
+                 (w[2] & 0xffffffffU) | w[3] << 32);
+  }
+}
+
 // Block i has the counter low[i] + 2^64 high[i], and goes to out[2 i] and out[2 i + 1] in the same way.
 // Works on whole groups of kPhiloxGroup blocks.
 inline void philox(uint64_t key, const uint64_t* low, const uint64_t* high, uint64_t* out, int64_t n) {
-  constexpr int kWidth = kLanes<double>;
-  // One round waits for the last, so several vectors take turns.
-  constexpr int kWays = kLanes<double> > 1 ? 4 : 2;
-  static_assert(kPhiloxGroup % (kWays * kWidth) == 0);
+  constexpr int kWays = kLanes<double> > 1 ? 4 : 2, kStep = kWays * kLanes<double>;
+  static_assert(kPhiloxGroup % kStep == 0);
   U64 keys[10][2];
   for (uint32_t round = 0; round < 10; ++round) {
     keys[round][0] = U64{} + (static_cast<uint32_t>(key) + round * 0x9e3779b9U);
     keys[round][1] = U64{} + (static_cast<uint32_t>(key >> 32) + round * 0xbb67ae85U);
   }
-  for (int64_t i = 0; i < n; i += kWays * kWidth) {
-    // Each word sits in the low half of a lane. Nothing reads the high half.
-    U64 words[kWays][4];
-    SB_UNROLL
-    for (int way = 0; way < kWays; ++way) {
-      U64* w = words[way];
-      w[0] = load_words<U64>(low + i + way * kWidth), w[1] = w[0] >> 32;
-      w[2] = load_words<U64>(high + i + way * kWidth), w[3] = w[2] >> 32;
-    }
-    SB_UNROLL
-    for (const auto& round_key : keys) {
-      SB_UNROLL
-      for (auto& w : words) {
-        const U64 first = multiply_wide(w[0], 0xd2511f53U), second = multiply_wide(w[2], 0xcd9e8d57U);
-        w[0] = (second >> 32) ^ (w[1] ^ round_key[0]), w[1] = second;
-        w[2] = (first >> 32) ^ (w[3] ^ round_key[1]), w[3] = first;
-      }
-    }
-    SB_UNROLL
-    for (int way = 0; way < kWays; ++way) {
-      const U64* w = words[way];
-      store_zipped(out + 2 * (i + way * kWidth), (w[0] & 0xffffffffU) | w[1] << 32,
-                   (w[2] & 0xffffffffU) | w[3] << 32);
-    }
+  int64_t i = 0;
+  if constexpr (kLanes<double> >= 4) {
+    for (; i + kStep < n; i += 2 * kStep) philox_vectors<2 * kWays>(keys, low + i, high + i, out + 2 * i);
   }
+  for (; i < n; i += kStep) philox_vectors<kWays>(keys, low + i, high + i, out + 2 * i);
 }
 
 // word / 2^bits, rounded once. Each half is exact as the fraction of a float with a fixed exponent.

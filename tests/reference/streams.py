@@ -28,10 +28,11 @@ def word(origin, label, width, coordinates):
     digest = hashlib.sha512(b"".join(len(text).to_bytes(8, "little") + text for text in texts)).digest()
     key, state = int.from_bytes(digest[:8], "little"), int.from_bytes(digest[8:24], "little")
     *leading, last = (coordinate % 2**64 for coordinate in coordinates)
-    for coordinate in leading:
+    row, *middle = leading or [0]
+    for coordinate in middle:
         state = philox(state ^ coordinate, key)
     block, place = divmod(last, 128 // width)
-    return philox(state ^ block, key) >> place * width & 2**width - 1
+    return philox(state ^ (block + row * 2**64), key) >> place * width & 2**width - 1
 
 
 def unit(origin, label, real, coordinates):

@@ -3,6 +3,7 @@
 import itertools
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -102,14 +103,37 @@ def test_permutations_are_those_of_the_reference():
 
 def test_format_1_never_changes():
     found = [getattr(stream, m)("noise", (5, 3, 67), step=7, rows=IDS, **o) for m, o, _ in CASES.values()]
-    assert sb.digest(np.array([int(sb.digest(x)[:15], 16) for x in found]))[:16] == "ce749ceb08026242"
+    assert sb.digest(np.array([int(sb.digest(x)[:15], 16) for x in found]))[:16] == "2eb346cdde3b34d9"
 
 
-@pytest.mark.parametrize("shape", [(3, 1025), (300, 5), (2, 300, 1), (1, 4096), (2051,), (70, 3, 4)])
+@pytest.mark.parametrize(
+    "shape", [(3, 1025), (300, 5), (2, 300, 1), (1, 4096), (2051,), (70, 3, 4), (2, 9, 40, 3), (40, 11)]
+)
 @pytest.mark.parametrize("width", [32, 64])
 def test_words_hold_across_the_drivers_batches(shape, width):
     expected = reference.tabulate(lambda at: np.uint64(reference.word(ORIGIN, "bits", width, at)), shape)
     assert np.array_equal(stream.bits("noise", shape, step=7, dtype=f"uint{width}"), expected)
+
+
+@pytest.mark.parametrize("method", ["uniform", "normal"])
+@pytest.mark.parametrize("real", REALS)
+@pytest.mark.parametrize("first", [0, 1, 2, 7, -100, -700, 2**63 - 800])
+def test_a_vector_of_consecutive_ids_has_their_values_in_any_order(method, real, first):
+    draw = partial(getattr(stream, method), "x", 700, step=0, dtype=real)
+    ids = first + np.arange(700)
+    for order in (np.arange(700)[::-1], np.r_[0, 698:0:-1, 699]):
+        assert same(draw(rows=ids)[order], draw(rows=ids[order]))
+
+
+@pytest.mark.parametrize("method", ["uniform", "normal"])
+@pytest.mark.parametrize("real", REALS)
+@pytest.mark.parametrize("leading", [(600,), (41, 7), (2, 300)])
+def test_short_lines_are_the_starts_of_long_ones(method, real, leading):
+    draw = partial(getattr(stream, method), "x", step=0, dtype=real)
+    whole = draw((*leading, 1028))
+    for isa, length in itertools.product(ISAS, [*range(1, 16), 1025]):
+        with using(isa):
+            assert np.array_equal(draw((*leading, length)), whole[..., :length]), (isa, length)
 
 
 @pytest.mark.parametrize("real", REALS)
@@ -246,6 +270,8 @@ def test_edges():
         (lambda: stream.uniform("x", 1, step=0, low=2), ValueError, "high - low"),
         (lambda: stream.uniform("x", 1, step=0, high=1e39), ValueError, "high - low"),
         (lambda: stream.normal("x", 1, step=0, std=-1), ValueError, "std"),
+        (lambda: stream.normal("x", 1, step=0, std=1e300), ValueError, "fit in float32"),
+        (lambda: stream.truncated_normal("x", 2, step=0, low=[-1, 0]), TypeError, "one number"),
         (lambda: stream.normal("x", 3, step=0, mean=[1, 2]), ValueError, "broadcast"),
         (lambda: stream.truncated_normal("x", 1, step=0, low=7, high=8), ValueError, "6 standard"),
         (lambda: stream.bernoulli("x", 1, step=0, p=np.nan), ValueError, "finite"),

@@ -1,6 +1,7 @@
 """Checks of what names a draw, shared by every front end."""
 
 import operator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,10 @@ def checked_shape(shape: Any) -> tuple[int, ...]:
 
 
 def as_words(what: str, values: Any) -> NDArray[np.uint64]:
-    """Signed or unsigned 64-bit integers, modulo 2^64. The result is a dense copy."""
+    """Signed or unsigned 64-bit integers, modulo 2^64. The result is dense, and may share their memory."""
+    if isinstance(values, list | tuple | range) and set(map(type, values)) == {int}:
+        with suppress(OverflowError):
+            values = np.array(values, np.int64)
     # NumPy would turn a list that holds both -1 and 2^63 into floats.
     array = np.array(values, object) if isinstance(values, list | tuple | range) else np.asarray(values)
     if array.dtype == object:
@@ -49,7 +53,11 @@ def as_words(what: str, values: Any) -> NDArray[np.uint64]:
     if array.dtype.kind not in "iu" and array.size:
         hint = '; for dates, pass dates.astype("datetime64[ns]").astype("int64")'
         raise TypeError(f"{what} must be integers, not {array.dtype}{hint * (array.dtype.kind == 'M')}")
-    return array.astype(np.uint64, order="C")
+    return array.view(np.uint64) if _is_dense_int64(array) else array.astype(np.uint64, order="C")
+
+
+def _is_dense_int64(array: NDArray[Any]) -> bool:
+    return array.dtype == np.int64 and array.flags.c_contiguous and array.flags.aligned
 
 
 def checked_rows(rows: Any) -> NDArray[np.uint64]:

@@ -54,6 +54,8 @@ class Draw(NamedTuple):
         if _are_standard(mean, std):
             return z
         centre, spread = self._parameter("mean", mean), self._parameter("std", std)
+        if max(np.abs(centre).max(initial=0), spread.max(initial=0)) > float(np.finfo(z.dtype).max):
+            raise ValueError(f"mean and std must fit in {z.dtype}, not {mean!r} and {std!r}")
         if (spread < 0).any():
             raise ValueError(f"std must be at least 0, not {std!r}")
         return _core.add(_core.multiply(z, spread, z), centre, z)
@@ -84,6 +86,8 @@ class Draw(NamedTuple):
     def truncated_normal(
         self, dtype: DTypeLike, mean: ArrayLike, std: ArrayLike, low: float, high: float
     ) -> NDArray[Any]:
+        if np.ndim(low) or np.ndim(high):
+            raise TypeError(f"low and high must each be one number, not {low!r} and {high!r}")
         if not low < high:
             raise ValueError(f"low must be below high, but low={low!r} and high={high!r}")
         if low > _FURTHEST_TAIL or high < -_FURTHEST_TAIL:

@@ -77,7 +77,7 @@ class seeded:
         self._modules = Modules(model)
         self._seed = integer("seed", seed)
         self._step = checked_step(_one_step(step))
-        self._rows = checked_rows(rows)
+        self._rows = checked_rows(rows).copy()
         self._positions = None if positions is None else as_words("positions", positions)
         if self._positions is not None:
             shape = self._positions.shape
