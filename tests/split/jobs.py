@@ -154,3 +154,9 @@ class Noisy:
 
     def __getitem__(self, row):
         return torch.cat([torch.randn(20) + row, torch.tensor([random.random(), np.random.rand()])])
+
+
+def different_buffers():
+    model = nn.Identity()
+    model.register_buffer("level", torch.full((3,), dist.get_rank()))
+    return sbt.distributed.predict(model, torch.tensor, range(4))

@@ -205,3 +205,43 @@ def test_bad_arguments_are_named():
         backward(nn.LazyLinear(1), summed(model), range(8))
     with pytest.raises(ValueError, match="one row for each"):
         predict(model, lambda ids: torch.ones(()), range(8))
+
+
+def test_parameters_whose_gradients_share_memory_each_get_the_mean():
+    model = nn.ParameterList([torch.ones(4), torch.ones(4)])
+    x = torch.arange(48.0).view(12, 2, 2)
+    backward(model, lambda ids: (((model[0].view(2, 2) + model[1].view(2, 2)) * x[ids]).sum(), 4), range(12))
+    assert [parameter.grad.tolist() for parameter in model] == [[22, 23, 24, 25]] * 2
+
+
+@pytest.mark.parametrize(
+    ("change", "what"),
+    [
+        (lambda model: setattr(model, "level", model.level + 1), "buffer level"),
+        (lambda model: model.level.data.add_(1), "buffer level"),
+        (lambda model: model.register_buffer("cache", torch.ones(1)), "buffer cache"),
+        (lambda model: model.bias.detach().clamp_(0, 0), "parameter bias"),
+    ],
+)
+def test_every_way_of_changing_the_model_is_refused(change, what):
+    model = nn.Linear(3, 1)
+    model.register_buffer("level", torch.zeros(()))
+    with pytest.raises(sb.UnsupportedError, match=f"{what} changed"):
+        backward(model, lambda ids: (change(model), summed(model)(ids))[1], range(8))
+    assert model.weight.grad is None
+
+
+def test_a_seeded_block_around_the_call_would_give_each_micro_batch_the_same_ids():
+    model = nn.Sequential(nn.Linear(3, 1), nn.Dropout())
+    with sbt.seeded(model, 0, step=0, rows=range(4)), pytest.raises(sb.UnsupportedError, match="inside the"):
+        backward(model, summed(model), range(8))
+
+
+def test_predict_fn_may_reuse_its_output():
+    x, out = torch.arange(12.0), torch.empty(4)
+    assert torch.equal(predict(nn.Identity(), lambda ids: out.copy_(x[ids]), range(12), 4), x)
+
+
+def test_ranks_with_different_buffers_say_so():
+    for result in ranks.run(2, jobs.different_buffers):
+        assert "disagree about the buffers" in result.text

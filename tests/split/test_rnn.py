@@ -163,3 +163,8 @@ def test_unpack_does_not_guess():
     with pytest.raises(ValueError, match="total_length must be at least 3"):
         unpack(pack(torch.ones(1, 4), [3.0]), total_length=2)
     assert unpack(pack(torch.ones(1, 3), [1]), padding_value=-1)[0].tolist() == [[1, -1, -1]]
+
+
+def test_torchs_packing_refuses_a_length_beyond_the_tensor():
+    with sbt.invariant(), pytest.raises(ValueError, match="length 9"):
+        pack_padded_sequence(torch.ones(2, 4, 3), [9, 2], batch_first=True)

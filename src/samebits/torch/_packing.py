@@ -137,10 +137,12 @@ FUNCTIONS.update({f: partial(_before_the_mode, FUNCTIONS[f]) for f in _RECURRENT
 
 @replaces(internals.pack_padded)
 def _pack_with_memory(x: Tensor, lengths: Tensor, batch_first: bool) -> Any:
-    if not requests.open_blocks:
+    if x.ndim < 2:
         return NotImplemented
     length = x.shape[1 if batch_first else 0]
     if len(lengths) and (longest := int(lengths.max())) > length:
         raise ValueError(f"a row has length {longest}, but the input has only {length} positions")
+    if not requests.open_blocks:
+        return NotImplemented
     data, sizes = internals.pack_padded(x, lengths, batch_first)
     return data, remembering(sizes, Memory(len(lengths), length, batch_first))

@@ -47,6 +47,12 @@ def times_written(x: Tensor) -> int:
     return 0 if x.is_inference() else x._version
 
 
+def shares_memory(x: Tensor) -> bool:
+    """Whether another tensor uses this one's storage. The storage's Python object is one more user."""
+    storage = x.untyped_storage()
+    return torch._C._storage_Use_Count(storage._cdata) > 2
+
+
 def total_length_is_left_open() -> bool:
     """The op under `pad_packed_sequence` gets the longest length for None: only the frame can tell."""
     return any(f.f_code is _PAD_PACKED_CODE and f.f_locals["total_length"] is None for f in frames())

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from samebits import _core
 from samebits._errors import UnsupportedError
 from samebits.torch._bridge import FLOATS
-from samebits.torch._split_internals import no_modes
+from samebits.torch._split_internals import no_modes, shares_memory
 from samebits.torch.distributed import _tree
 from samebits.torch.distributed._peers import Peers
 from samebits.torch.distributed._work import Work, together
@@ -85,7 +85,8 @@ class _Step:
                 )
         self._parameters = [parameter for parameter in self._model.parameters() if parameter.requires_grad]
         self._earlier = [parameter.grad for parameter in self._parameters]
-        self._take_gradients()
+        for parameter in self._parameters:
+            parameter.grad = None
 
         def leaf(node: range) -> _Sum | None:
             return work.run(node.start, self._micro_batch) if len(node) == 1 else None
@@ -108,9 +109,11 @@ class _Step:
         with no_modes():
             for parameter in self._parameters:
                 found, parameter.grad = parameter.grad, None
-                gradients.append(
-                    None if found is None else found.detach().to_dense().to(_sum_type(parameter))
-                )
+                if found is not None:
+                    found = found.detach().to_dense().to(_sum_type(parameter))
+                    # The sums are made in place, and autograd may give two parameters views of one tensor.
+                    found = found.clone() if shares_memory(found) else found
+                gradients.append(found)
         return gradients
 
     def _micro_batch(self, ids: Any) -> _Sum:

@@ -69,7 +69,7 @@ def _describe(value: Any, rows: int, tensors: list[Tensor]) -> Any:
         if value.is_nested or value.shape[:1] != (rows,):
             found = "a nested tensor" if value.is_nested else f"shape {tuple(value.shape)}"
             raise ValueError(f"predict_fn must give one row for each of its {rows} ids, not {found}")
-        tensors.append(value.detach())
+        tensors.append(value.detach().clone())  # the function may write its next result over this one
         return {"dtype": str(value.dtype).removeprefix("torch."), "shape": list(value.shape[1:])}
     if isinstance(value, tuple | list):
         return [_describe(item, rows, tensors) for item in value]
