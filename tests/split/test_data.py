@@ -112,3 +112,8 @@ def test_bad_input_is_named():
         Sampler(10, 4, seed=0, rank=2, world_size=2)
     with pytest.raises(ValueError, match="not a sampler's state"):
         Sampler(10, 4, seed=0).load_state_dict({})
+
+
+def test_no_examples_have_no_step():
+    with pytest.raises(ValueError, match="no examples"):
+        sbt.data.collate([])

@@ -245,3 +245,13 @@ def test_predict_fn_may_reuse_its_output():
 def test_ranks_with_different_buffers_say_so():
     for result in ranks.run(2, jobs.different_buffers):
         assert "disagree about the buffers" in result.text
+
+
+@pytest.mark.parametrize(
+    "buffer",
+    [torch.ones(2, dtype=torch.cfloat).conj(), torch.ones(3, 2)[:1, 0], torch.ones(0), torch.ones(3) > 0],
+)
+def test_any_kind_of_buffer_may_stay_as_it_is(buffer):
+    model = nn.Identity()
+    model.register_buffer("fixed", buffer)
+    assert predict(model, torch.tensor, range(3)).tolist() == [0, 1, 2]

@@ -160,6 +160,8 @@ class Dataset(torch.utils.data.Dataset[Example]):
 
 def collate(examples: list[Example], collate_fn: Callable[[list[Any]], Any] = default_collate) -> Example:
     """A loader's `collate_fn`. An empty share has no ids, and None for its data."""
+    if not examples and not isinstance(examples, Batch):
+        raise ValueError("there are no examples, and so no step; an empty share must come from a Sampler")
     step = examples.step if isinstance(examples, Batch) else examples[0].step
     ids = torch.tensor([example.id for example in examples], dtype=torch.int64)
     return Example(ids, step, collate_fn([example.data for example in examples]) if examples else None)

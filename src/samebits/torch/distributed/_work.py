@@ -164,5 +164,6 @@ def _short_digest(data: bytes) -> str:
 
 def _checksum(x: Tensor) -> int:
     """A wrapping sum of the bits: it runs at memory speed, and is there to catch mistakes, not forgeries."""
-    data = x.detach().contiguous().as_strided([x.numel()], [1]).view(torch.uint8).numpy()
+    dense = x.detach().resolve_conj().resolve_neg().contiguous()
+    data = dense.as_strided([x.numel()], [1]).view(torch.uint8).numpy()
     return int(data.view(np.uint32 if data.size % 4 == 0 else np.uint8).sum(dtype=np.uint32))
