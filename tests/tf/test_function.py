@@ -1,5 +1,6 @@
 """`function` behaves as `tf.function` does, and refuses what it cannot make invariant."""
 
+import dataclasses
 import gc
 import subprocess
 import sys
@@ -280,3 +281,17 @@ def test_a_large_batch_has_the_bits_of_a_small_one():
 def test_torch_is_not_imported():
     code = "import sys, samebits.tensorflow as s; s.function(lambda: 1.0)(); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
+
+
+def test_a_changed_dataclass_is_seen():
+    settings = dataclasses.make_dataclass("Settings", ["scale", "shift"])(1.0, normal(3))
+    fn, x = sbtf.function(lambda x, settings: x * settings.scale + settings.shift), normal(2, 3)
+    fn(x, settings)
+    for name, value in (("scale", 2.0), ("shift", normal(3, seed=1))):
+        setattr(settings, name, value)
+        assert_same_bits(fn(x, settings), x * settings.scale + settings.shift)
+
+
+def test_add_n_does_not_broadcast():
+    with pytest.raises(tf.errors.InvalidArgumentError, match="one shape"):
+        sbtf.function(tf.add_n)([normal(3, 2), normal(1, 2)])

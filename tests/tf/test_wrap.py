@@ -1,6 +1,8 @@
 """`wrap` makes a Keras model's inference invariant, and leaves the rest of it working."""
 
 import copy
+import pickle
+import warnings
 
 import keras
 import numpy as np
@@ -30,7 +32,8 @@ class Doubled(keras.Model):
 def test_every_way_to_predict_has_the_same_bits():
     model, x = build("lstm states")
     stock, expected = model.predict(x, verbose=0), sbtf.function(model)(x)
-    assert sbtf.wrap(model) is model is sbtf.wrap(model)
+    sbtf.wrap(model)
+    assert sbtf.wrap(model) is model
     assert_close(expected, stock)
     with pytest.raises(AssertionError):
         assert_same_bits(expected, stock)
@@ -38,7 +41,9 @@ def test_every_way_to_predict_has_the_same_bits():
     results = [model.predict(x, batch_size=size, verbose=0) for size in (1, 2, 32)]
     for result in (*results, model(x), model.predict_on_batch(x), model.predict(dataset, verbose=0)):
         assert_same_bits(result, expected)
-    assert_same_bits(copy.deepcopy(model)(x), expected)
+    assert_same_bits(model.call(tf.constant(x)), expected)
+    for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        assert_same_bits(twin(x), expected)
 
 
 def test_a_subclass_keeps_its_own_step_and_can_be_saved(tmp_path):
@@ -58,7 +63,8 @@ def test_fit_and_evaluate():
     x[:, 4:] = 0
     randomise(model).compile("sgd", "mse", metrics=["mae"], jit_compile=True)
     stock = model.evaluate(x, y, batch_size=4, verbose=0)
-    assert_close(sbtf.wrap(model).evaluate(x, y, batch_size=4, verbose=0), stock)
+    model = sbtf.wrap(model)
+    assert_close(model.evaluate(x, y, batch_size=4, verbose=0), stock)
     assert np.array_equal(model(x)._keras_mask, x.any(-1))
     before = model.predict(x, verbose=0)
     model.fit(x, y, validation_data=(x, y), verbose=0)
@@ -96,3 +102,92 @@ def test_text_goes_through_predict():
 def test_only_models_can_be_wrapped():
     with pytest.raises(TypeError, match="function takes any callable"):
         sbtf.wrap(tf.exp)
+
+
+@pytest.mark.parametrize("run", [lambda model, x: model(x), lambda model, x: model.predict(x, verbose=0)])
+def test_taking_the_original_for_stock_warns(run):
+    original, x = build("dense")
+    stock = copy.deepcopy(original)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "wrap changed")
+        wrapped = sbtf.wrap(original)
+        original.set_weights(stock.get_weights())
+        result = run(wrapped, x)
+        assert_close(result, run(stock, x))
+    with pytest.warns(UserWarning, match="is not stock"):
+        assert_same_bits(run(original, x), result)
+
+
+def test_changed_attributes_are_seen():
+    model = keras.Sequential([keras.Input((5,)), L.BatchNormalization(), L.Dense(3)])
+    model, x = sbtf.wrap(model), normal(9, 5)
+    norm, dense = model.layers
+    model(x, training=True)
+    norm.trainable, mean = False, norm.moving_mean.numpy()
+    model(x, training=True)
+    assert mean.any()
+    assert_same_bits(norm.moving_mean.numpy(), mean)
+    model(x), model.predict(x, verbose=0)
+    dense.activation = keras.activations.softmax
+    assert_close([model(x), model.predict(x, verbose=0)], [dense(norm(x))] * 2)
+    dense.enable_lora(2)
+    randomise(model)
+    assert_close([model.predict(x, verbose=0), model(x)], [dense(norm(x))] * 2)
+
+
+def test_daily_use_traces_nothing_again():
+    class Counting(L.Dense):
+        calls = 0
+
+        def call(self, x):
+            self.calls += 1
+            return super().call(x)
+
+    model = sbtf.wrap(keras.Sequential([keras.Input((5,)), layer := Counting(1)]))
+    model.compile("sgd", "mse")
+    counts = []
+    for rows in range(4, 9):
+        x, y = normal(rows, 5), normal(rows, 1)
+        model.fit(x[:2], y[:2], validation_data=(x[:2], y[:2]), verbose=0)
+        model(x), model.predict(x, verbose=0)
+        counts.append(layer.calls)
+    assert counts[2] == counts[-1]
+
+
+def test_added_losses_can_be_trained_on():
+    model = keras.Sequential([keras.Input((5,)), L.Dense(4, activity_regularizer="l2"), L.Dense(1)])
+
+    def penalty(x):
+        with tf.GradientTape() as tape:
+            model(x)
+            (loss,) = model.losses
+        return loss, tape.gradient(loss, model.layers[0].trainable_variables)
+
+    batches = normal(9, 5), normal(4, 5)
+    stock = [*map(penalty, batches)]
+    model = sbtf.wrap(model)
+    assert_close([*map(penalty, batches)], stock)
+
+
+def test_training_is_handed_down_by_an_outer_layer():
+    class Outer(L.Layer):
+        def __init__(self, inner):
+            super().__init__()
+            self.inner = inner
+
+        def call(self, x):
+            return self.inner(x)
+
+    inner, x = keras.Sequential([keras.Input((5,)), L.BatchNormalization()]), 3 * normal(9, 5)
+    stock, ours = Outer(copy.deepcopy(inner)), Outer(sbtf.wrap(inner))
+    for training in (False, True, False):
+        assert_close(ours(x, training=training), stock(x, training=training))
+
+
+def test_a_stateless_call_is_not_left_to_stock():
+    model, x = build("dense")
+    model, weights = sbtf.wrap(model), [normal(5, 7), normal(7)]
+    with pytest.raises(sb.UnsupportedError, match="stateless_call"):
+        model.stateless_call(weights, [], x)
+    result, _ = sbtf.function(model.stateless_call)(weights, [], x)
+    assert_same_bits(result, sb.matmul(x, weights[0]) + weights[1])

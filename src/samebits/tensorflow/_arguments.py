@@ -1,5 +1,6 @@
 """Splits a call's arguments into tensors, and a key for everything that a trace depends on."""
 
+import dataclasses
 import weakref
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ import tensorflow as tf
 
 from samebits.tensorflow import _internals
 
+_PLAIN = (int, float, str)
 _PLAIN_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
 
@@ -66,6 +68,9 @@ def _key_of(leaf: Any) -> Hashable:
     kind: Any = type(leaf)
     if not _is_variable(leaf) and kind.__hash__ not in (None, object.__hash__):
         return kind, leaf
+    if dataclasses.is_dataclass(leaf):  # which is made to be changed between calls
+        fields = (getattr(leaf, field.name, None) for field in dataclasses.fields(leaf))
+        return _Identity(leaf), *(_key_of(x) if isinstance(x, _PLAIN) else _Identity(x) for x in fields)
     return _Identity(leaf) if leaf is not None else None
 
 

@@ -86,7 +86,14 @@ def _add(a: Array, b: Array) -> Array:
 
 @family.kernel("AddN AccumulateNV2")
 def add_in_order(node: Node) -> Kernel:
-    return lambda *inputs: functools.reduce(functools.partial(lists.combine, _add), inputs)
+    are_lists = node.outputs[0].dtype == tf.variant
+
+    def run(*inputs: Array) -> Array:
+        if not are_lists and len(shapes := {x.shape for x in inputs}) > 1:
+            raise ValueError(f"the terms must have one shape, not {sorted(shapes)}")
+        return functools.reduce(functools.partial(lists.combine, _add), inputs)
+
+    return run
 
 
 @family.kernel("BiasAdd", fresh=True)
