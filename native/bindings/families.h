@@ -15,6 +15,7 @@ void bind_recurrent(nanobind::module_& m);
 void bind_convolution(nanobind::module_& m);
 void bind_pooling(nanobind::module_& m);
 void bind_scatter(nanobind::module_& m);
+void bind_adam(nanobind::module_& m);
 void bind_random(nanobind::module_& m);
 
 }  // namespace sb

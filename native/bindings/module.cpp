@@ -23,6 +23,7 @@ NB_MODULE(_core, m) {
   bind_convolution(m);
   bind_pooling(m);
   bind_scatter(m);
+  bind_adam(m);
   bind_random(m);
 
   using Environment = std::optional<FloatEnvironment>;

@@ -1,6 +1,7 @@
 // Compiled once for each instruction set.
 #include "kernels/table.h"
 
+#include "kernels/adam.h"
 #include "kernels/arithmetic.h"
 #include "kernels/convert.h"
 #include "kernels/elementwise.h"
@@ -58,6 +59,7 @@ constexpr Kernels<T> kernels_for() {
       .gru_cell = gru_cell<T>,
       .lstm_cell_backward = lstm_cell_backward<T>,
       .gru_cell_backward = gru_cell_backward<T>,
+      .adam = adam<T>,
       .to_uniform = to_uniform<T>,
       .to_normal = to_normal<T>,
   };

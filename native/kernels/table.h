@@ -49,6 +49,9 @@ struct Kernels {
   void (*lstm_cell_backward)(const T* saved, const T* dh, T* dc, T* d_gates, int64_t n);
   void (*gru_cell_backward)(const T* saved, T* dh, T* d_from_x, T* d_from_h, int64_t n);
 
+  // adam.h
+  void (*adam)(const AdamRates& rates, const T* grad, T* param, T* mean, T* square, int64_t n);
+
   // random.h
   void (*to_uniform)(const void* words, T* y, int64_t n);
   void (*to_normal)(const void* words, T* y, int64_t n);

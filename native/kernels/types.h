@@ -70,4 +70,12 @@ struct RowStatistics {
   T scale;   // the denominator of a softmax, the reciprocal deviation of a norm
 };
 
+struct AdamRates {
+  double beta1, beta2;
+  double decay;  // multiplies the parameter
+  double bias;   // divides the root of the mean square
+  double eps;
+  double rate;  // multiplies the mean
+};
+
 }  // namespace sb

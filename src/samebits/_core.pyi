@@ -120,6 +120,24 @@ class Formula:
     ) -> None: ...
     def __call__(self, *inputs: _Array, out: _Array = None, dtype: DType | None = None) -> _Array: ...
 
+def adam(
+    param: _Array,
+    grad: _Array,
+    mean: _Array,
+    square: _Array,
+    beta1: float,
+    beta2: float,
+    decay: float,
+    bias: float,
+    eps: float,
+    rate: float,
+    /,
+) -> None:
+    """Updates the moments, and sets param to param decay + mean rate / (sqrt(square) / bias + eps).
+
+    The arrays are separate, contiguous, of one shape, and all float32 or all float64.
+    """
+
 class _Scatter(Protocol):
     """Combines source[..., i, ...] into out[..., index[..., i, ...], ...], in float64 and in order of i.
 

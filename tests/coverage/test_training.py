@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 from workloads import runs
 
 import samebits.torch as sbt
+from samebits import _core
 
 every_run = pytest.mark.parametrize("name", runs.RUNS)
 
@@ -69,6 +70,7 @@ def stepped(kind, options, dtype, block=sbt.invariant):
         ("SGD", {"momentum": 0.9, "nesterov": True}),
         ("Adam", {"weight_decay": 0.1, "eps": 1e-3}),
         ("Adam", {"amsgrad": True, "maximize": True, "betas": (0.3, 0.5), "eps": 1e-3}),
+        ("Adam", {"betas": (0.3, 0.5), "maximize": True, "eps": 1e-3}),
         ("AdamW", {"eps": 1e-3}),
         ("AdamW", {"amsgrad": True, "weight_decay": 0.3, "eps": 1e-3}),
         ("Adagrad", {"lr_decay": 0.1, "weight_decay": 0.1, "eps": 1e-3}),
@@ -83,6 +85,31 @@ def test_single_foreach_and_fused_steps_agree(kind, options, dtype):
     torch.testing.assert_close(
         single, stepped(kind, options, dtype, torch.no_grad), rtol=tolerance, atol=tolerance
     )
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_a_large_fused_step_on_several_threads(layout):
+    start, grad = (normal(33, 65, 9, 11).contiguous(memory_format=layout) for _ in range(2))
+
+    def after_two_steps(**options):
+        param = nn.Parameter(start.clone())
+        param.grad = grad
+        optimiser = torch.optim.AdamW([param], **options)
+        optimiser.step()
+        optimiser.step()
+        return param.detach()
+
+    with own_threads(3), sbt.invariant():
+        assert_same_bits(after_two_steps(fused=True), after_two_steps(foreach=False))
+
+
+@pytest.mark.parametrize(
+    ("grad", "message"),
+    [(torch.ones(5), "one shape"), (torch.ones(8)[::2], "contiguous"), (torch.ones(4).double(), "float32")],
+)
+def test_the_adam_kernel_refuses_arrays_that_do_not_match(grad, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        _core.adam(torch.ones(4), grad, torch.ones(4), torch.ones(4), 0.9, 0.9, 1, 1, 1e-8, -0.1)
 
 
 def test_stock_fused_steps_differ():

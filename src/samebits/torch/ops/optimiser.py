@@ -11,6 +11,7 @@ from torch import Tensor
 
 from samebits import _core
 from samebits.ops.formula import Term, stepwise
+from samebits.torch._bridge import HALVES
 from samebits.torch._table import Family
 from samebits.torch.ops.arithmetic import add_scaled
 
@@ -27,18 +28,7 @@ def _for_each(name: str, single: Any) -> None:
         return None if name.endswith("_") else results
 
 
-def _with_values(name: str) -> None:
-    @family.decomposition(f"_foreach_{name}", integers=True)
-    def each(tensors: list[Tensor], a: list[Tensor], b: list[Tensor], value: Any = 1) -> list[Tensor] | None:
-        values = value.tolist() if isinstance(value, Tensor) else value
-        rows = zip(tensors, a, b, values if type(values) is list else [values] * len(a), strict=True)
-        results = [getattr(x, name)(left, right, value=v) for x, left, right, v in rows]
-        return None if name.endswith("_") else results
-
-
 for _suffix in ("", "_"):
-    _with_values(f"addcmul{_suffix}")
-    _with_values(f"addcdiv{_suffix}")
     _for_each(f"maximum{_suffix}", getattr(Tensor, f"clamp_min{_suffix}"))
     _for_each(f"minimum{_suffix}", getattr(Tensor, f"clamp_max{_suffix}"))
 _for_each("norm", lambda x, order=2, dtype=None: torch.linalg.vector_norm(x, order, dtype=dtype))
@@ -72,6 +62,12 @@ def _adam_step(param: Term, decay: Term, mean: Term, square: Term, bias: Term, e
     return param * decay + mean * rate / (square.sqrt() / bias + eps)
 
 
+def _fit_one_pass(param: Tensor, *others: Tensor) -> bool:
+    return param.dtype not in HALVES and all(
+        x.is_contiguous() and x.dtype is param.dtype for x in (param, *others)
+    )
+
+
 def _adam(name: str, decoupled: bool) -> None:
     @family.decomposition(name)
     def step(
@@ -92,13 +88,16 @@ def _adam(name: str, decoupled: bool) -> None:
     ) -> None:
         decay = float(1 - lr * weight_decay) if decoupled else 1.0
         for i, param, grad in _gradients(params, grads, 0 if decoupled else weight_decay, **options):
+            count = steps[i].item()
+            bias, rate = (1 - beta2**count) ** 0.5, -float(lr / (1 - beta1**count))
+            if not amsgrad and _fit_one_pass(param, grad, means[i], squares[i]):
+                _core.adam(param, grad, means[i], squares[i], beta1, beta2, decay, bias, eps, rate)
+                continue
             means[i].lerp_(grad, 1 - beta1)
             square = _decay_and_add_square(squares[i], beta2, grad, 1 - beta2, out=squares[i])
             if amsgrad:
                 square = _core.maximum(largest_squares[i], square, largest_squares[i])
-            count = steps[i].item()
-            rate = -float(lr / (1 - beta1**count))
-            _adam_step(param, decay, means[i], square, (1 - beta2**count) ** 0.5, eps, rate, out=param)
+            _adam_step(param, decay, means[i], square, bias, eps, rate, out=param)
 
 
 _adam("_fused_adam_", decoupled=False)
