@@ -17,7 +17,6 @@ SUITES = (
     "models",
     "onnx_runtime",
     "keras_models",
-    "training",
     "random",
     "distributed",
     "audit",

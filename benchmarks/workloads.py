@@ -47,8 +47,8 @@ def _resnet() -> Work:
     return partial(model, torch.randn(8, 3, 224, 224))
 
 
-def _training(model: nn.Module, x: torch.Tensor) -> Work:
-    optimiser = torch.optim.AdamW(model.train().parameters(), 1e-5)
+def _training(model: nn.Module, x: torch.Tensor, fused: bool = False) -> Work:
+    optimiser = torch.optim.AdamW(model.train().parameters(), 1e-5, fused=fused)
 
     @torch.enable_grad()
     def step() -> None:
@@ -57,6 +57,19 @@ def _training(model: nn.Module, x: torch.Tensor) -> Work:
         optimiser.step()
 
     return step
+
+
+def _minilm_training(fused: bool) -> Work:
+    return _training(AutoModel.from_pretrained(MINILM), tokens(16, 64), fused)
+
+
+def _cnn_training() -> Work:
+    model = nn.Sequential(
+        *(nn.Conv2d(3, 32, 3, padding=1), nn.BatchNorm2d(32), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Conv2d(32, 64, 3, padding=1), nn.BatchNorm2d(64), nn.ReLU(), nn.AdaptiveAvgPool2d(1)),
+        *(nn.Flatten(), nn.Linear(64, 10)),
+    )
+    return _training(model, torch.randn(64, 3, 32, 32))
 
 
 WITHOUT_BFLOAT16_HARDWARE = "SmolLM2 bfloat16, 128-token prefill, both sides held to AVX2"
@@ -77,9 +90,9 @@ WORKLOADS: dict[str, Callable[[], Work]] = {
     "SmolLM2 bfloat16, one cached token": partial(_decoding, SMOLLM, torch.bfloat16),
     "distilgpt2, one cached token": partial(_decoding, "distilbert/distilgpt2", torch.float32),
     "resnet-50, 8 images": _resnet,
-    "MiniLM training step, 16 x 64 tokens": lambda: _training(
-        AutoModel.from_pretrained(MINILM), tokens(16, 64)
-    ),
+    "MiniLM training step, 16 x 64 tokens": partial(_minilm_training, False),
+    "MiniLM training step, 16 x 64 tokens, fused AdamW": partial(_minilm_training, True),
+    "CNN training step, 64 images of 32 x 32": _cnn_training,
     "LSTM 5 -> 64 training step, 256 rows": lambda: _training(nn.LSTM(5, 64), torch.randn(30, 256, 5)),
     "LSTM 128 -> 256 training step, 64 rows": lambda: _training(nn.LSTM(128, 256), torch.randn(100, 64, 128)),
 }
