@@ -106,6 +106,50 @@ def test_a_row_and_its_gradient_keep_their_bits(name, dtype):
         )
 
 
+def gradients_with_and_without_a_zero_elsewhere(op, create_graph=False):
+    x = normal(8, 20)
+    other = x.clone()
+    other[-1, 3] = 0
+    for rows in (x, other):
+        y = op(rows.requires_grad_(), 1)
+        yield torch.autograd.grad(y, rows, pattern(y, *y.shape), create_graph=create_graph)[0][:-1].detach()
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+@pytest.mark.parametrize("op", [torch.prod, torch.cumprod])
+def test_a_zero_in_another_row_does_not_change_a_gradient(op, create_graph):
+    """Under a dispatch mode, torch takes the formula that allows for zeros whatever the values."""
+    with sbt.invariant():
+        without, beside = gradients_with_and_without_a_zero_elsewhere(op, create_graph)
+    assert_same_bits(beside, without)
+
+
+@pytest.mark.parametrize("op", [torch.prod, torch.cumprod])
+def test_on_stock_a_zero_in_another_row_changes_a_gradient(op):
+    assert not same_bits(*gradients_with_and_without_a_zero_elsewhere(op, create_graph=True))
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda x, labels, counts: F.multilabel_margin_loss(
+            x.flatten(1)[:, :14], labels.where(torch.arange(14) < counts[:, None], -1), reduction="none"
+        ),
+        lambda x, labels, counts: F.ctc_loss(
+            x.log_softmax(2).transpose(0, 1), labels, 2 * counts + 2, counts, reduction="none"
+        ),
+    ],
+    ids=["multilabel_margin", "ctc"],
+)
+def test_a_longer_target_in_another_row_does_not_change_a_loss(loss):
+    x, labels, counts = normal(3, 30, 14), torch.randint(1, 14, (3, 14)), torch.tensor([3, 13, 7])
+    with sbt.invariant():
+        together = with_gradient(lambda x: loss(x, labels, counts), x)
+        alone = with_gradient(lambda x: loss(x, labels[:1], counts[:1]), x[:1])
+    for got, one in zip(together, alone, strict=True):
+        assert_same_bits(one, got[:1])
+
+
 def test_stock_cdist_depends_on_the_batch():
     x = normal(67, 4, 9, 14)
     assert not same_bits(OPS["cdist"](x[:20]), OPS["cdist"](x)[:20])
