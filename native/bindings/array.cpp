@@ -28,7 +28,6 @@ struct ExchangeTable {
 struct TensorKind {
   PyTypeObject* type = nullptr;
   const ExchangeTable* exchange = nullptr;
-  nb::handle to_capsule;
   nb::handle allocators[kDTypeCount];
 } tensors;
 
@@ -121,17 +120,13 @@ void ask_for_huge_pages([[maybe_unused]] const View& result) {
 #endif
 }
 
-void register_tensors(nb::type_object type, nb::handle exchange, nb::callable to_capsule,
-                      const nb::dict& allocators) {
-  if (!exchange.is_none()) {
-    const auto* table =
-        static_cast<ExchangeTable*>(PyCapsule_GetPointer(exchange.ptr(), "dlpack_exchange_api"));
-    if (!table) throw nb::python_error();
-    tensors.exchange = table->major == 1 && table->borrow ? table : nullptr;
-  } else {
-    tensors.exchange = nullptr;
-  }
-  tensors.to_capsule = to_capsule.release();
+void register_tensors(nb::type_object type, nb::handle exchange, const nb::dict& allocators) {
+  const auto* table =
+      static_cast<ExchangeTable*>(PyCapsule_GetPointer(exchange.ptr(), "dlpack_exchange_api"));
+  if (!table) throw nb::python_error();
+  if (table->major != 1 || !table->borrow)
+    fail("cannot borrow tensors through DLPack version ", table->major);
+  tensors.exchange = table;
   for (const auto [dtype, allocator] : allocators) {
     tensors.allocators[static_cast<int>(nb::cast<DType>(dtype))] = allocator.inc_ref();
   }
@@ -190,14 +185,7 @@ Array::~Array() {
 
 void Array::view_tensor() {
   nb::dlpack::dltensor tensor;
-  if (tensors.exchange) {
-    if (tensors.exchange->borrow(object.ptr(), &tensor) != 0) throw nb::python_error();
-  } else {
-    keep_alive_ = tensors.to_capsule(object);
-    const void* managed = PyCapsule_GetPointer(keep_alive_.ptr(), "dltensor");
-    if (!managed) throw nb::python_error();
-    tensor = *static_cast<const nb::dlpack::dltensor*>(managed);
-  }
+  if (tensors.exchange->borrow(object.ptr(), &tensor) != 0) throw nb::python_error();
   if (tensor.device.device_type != nb::device::cpu::value) fail("samebits runs on the CPU only");
   const auto found = find_dtype(kind_of_dlpack(tensor.dtype), tensor.dtype.bits / 8);
   if (!found) fail_type("unsupported dtype ", nb::repr(object.attr("dtype")).c_str());
@@ -270,8 +258,7 @@ void bind_arrays(nb::module_& m) {
   SB_DTYPES(SB_VALUE)
 #undef SB_VALUE
 
-  m.def("register_tensors", register_tensors, nb::arg("type"), nb::arg("exchange").none(),
-        nb::arg("to_capsule"), nb::arg("allocators"));
+  m.def("register_tensors", register_tensors, nb::arg("type"), nb::arg("exchange"), nb::arg("allocators"));
   const auto count = [](nb::handle values, const nb::tuple& types, nb::handle is_lazy) {
     int64_t floats = 0;
     return count_floats(values, types, is_lazy, 0, floats) ? floats : -1;

@@ -37,7 +37,6 @@ class Array : public View {
   bool try_buffer(nb::handle source, Access access);
 
   Py_buffer buffer_{};
-  nb::object keep_alive_;
   double number_ = 0;
 };
 

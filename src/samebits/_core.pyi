@@ -42,11 +42,10 @@ def current_isa() -> str: ...
 def select_isa(name: str, /) -> None: ...
 def register_tensors(
     type: type,
-    exchange: object | None,
-    to_capsule: Callable[[Any], object],
+    exchange: object,
     allocators: Mapping[DType, Callable[[tuple[int, ...], tuple[int, ...]], Any]],
 ) -> None:
-    """Accept `type`, by DLPack's C exchange table or else by capsules. Allocators take shape and strides."""
+    """Accept `type`, through DLPack's C exchange table. Allocators take shape and strides."""
 
 def count_floats(
     values: object, types: tuple[type, ...], is_lazy: Callable[[Any], bool] | None = None

@@ -3,13 +3,18 @@
 from typing import TYPE_CHECKING
 
 try:
-    import torch as _torch  # noqa: F401
+    import torch as _torch
 except ModuleNotFoundError as error:
     if error.name != "torch":
         raise
     raise ModuleNotFoundError(
         "samebits.torch needs PyTorch; install it with: pip install torch", name="torch"
     ) from None
+
+if not hasattr(_torch.overrides, "redispatch_function"):
+    raise ImportError(
+        f"samebits.torch needs PyTorch 2.13 or newer, not {_torch.__version__}; run: pip install -U torch"
+    )
 
 from samebits._lazy import lazy_names
 from samebits.torch._block import invariant

@@ -31,8 +31,7 @@ CPU = torch.device("cpu")
 # Results come from torch's own allocator, so that they are ordinary, resizable tensors.
 _core.register_tensors(
     torch.Tensor,
-    getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
-    _internals.to_dlpack,
+    torch.Tensor.__dlpack_c_exchange_api__,
     {
         code: partial(torch.empty_strided, dtype=dtype, device=CPU)
         for dtype, code in (FLOATS | INTEGERS).items()

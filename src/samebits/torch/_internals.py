@@ -34,7 +34,6 @@ _is_forward_grad_enabled = torch._C._is_fwd_grad_enabled
 _is_any_autocast_enabled = torch._C._is_any_autocast_enabled
 _is_tracing = torch._C._is_tracing
 _is_neg = torch.Tensor.is_neg
-to_dlpack = torch._C._to_dlpack
 library_path: str = torch._C.__file__
 einsum_left_to_right: Callable[..., torch.Tensor] = torch._VF.einsum  # type: ignore[attr-defined]
 

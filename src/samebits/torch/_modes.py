@@ -22,11 +22,7 @@ from samebits.torch._table import FUNCTIONS, Unsupported
 
 _NO_KEYWORDS: dict[str, Any] = {}
 
-_BACKWARD_PASSES = frozenset(
-    (Tensor.backward, torch.autograd.backward, torch.autograd.grad)
-    if hasattr(torch.overrides, "redispatch_function")
-    else ()
-)
+_BACKWARD_PASSES = frozenset({Tensor.backward, torch.autograd.backward, torch.autograd.grad})
 
 # Keyed by id, since an op hashes in Python. Holding the op keeps its id taken.
 _routes_by_id: dict[int, tuple[_routes.Route, Op]] = {}
