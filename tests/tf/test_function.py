@@ -261,6 +261,29 @@ def test_a_broadcast_chain_allocates_only_its_result():
     assert_same_bits(result + 0, abs(scale) * x * scale + 1)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize(
+    ("fn", "batch"),
+    [
+        (tf.matmul, ()),
+        (tf.matmul, (2,)),
+        (lambda a, b: tf.einsum("ik,kj->ij", a, b), ()),
+        (lambda a, b: tf.nn.bias_add(a @ b, tf.zeros(512, a.dtype)), ()),
+    ],
+)
+def test_a_large_product_is_not_copied(fn, batch, dtype):
+    a, b = normal(*batch, 512, 3, dtype=dtype), normal(3, 512, dtype=dtype)
+    fn = sbtf.function(fn)
+    fn(a, b)
+    tracemalloc.start()
+    result = fn(a, b)
+    held, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    expected = sb.matmul(a, b)
+    assert expected.nbytes <= held <= peak < 1.2 * expected.nbytes
+    assert np.array_equal(result, expected)
+
+
 def test_reusing_memory_spares_values_that_are_still_needed():
     def fn(x):
         y = x * 2

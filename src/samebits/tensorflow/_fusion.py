@@ -11,7 +11,7 @@ from samebits.tensorflow import _patterns
 from samebits.tensorflow._graph import Graph, Node, Value
 from samebits.tensorflow._table import ENTRIES, Builder, Kernel
 from samebits.tensorflow._tensors import FLOATS, LARGE
-from samebits.tensorflow.ops import arithmetic
+from samebits.tensorflow.ops import arithmetic, matmul
 
 _FORMULA_INPUTS = 8
 _VIEWS = frozenset({"Reshape", "Squeeze", "ExpandDims", "Transpose"})
@@ -91,7 +91,7 @@ def _repeated(x: Array, shape: tuple[int, ...]) -> Array:
     return x
 
 
-FUSED: dict[str, Builder] = {"Dense": lambda node: _core.matmul, "Formula": _formula, **_patterns.KERNELS}
+FUSED: dict[str, Builder] = {"Dense": lambda node: matmul.product, "Formula": _formula, **_patterns.KERNELS}
 
 
 def _find_spare_inputs(graph: Graph) -> None:

@@ -9,9 +9,19 @@ from samebits import _core
 from samebits.ops.arrays import Array
 from samebits.tensorflow._graph import Node
 from samebits.tensorflow._table import Family, Kernel, Unsupported
-from samebits.tensorflow._tensors import FLOATS
+from samebits.tensorflow._tensors import FLOATS, LARGE, aligned_empty
 
 family = Family("matmul")
+
+
+def product(a: Array, b: Array, bias: Array = None) -> Array:
+    """A large result goes into memory that TensorFlow can take over without a copy."""
+    if a.ndim < 2 or b.ndim < 2 or math.prod(a.shape[:-1]) * math.prod(b.shape[:-2]) * b.shape[-1] < LARGE:
+        return _core.matmul(a, b, bias)
+    if a.shape[-1] != b.shape[-2]:
+        raise ValueError(f"matrices of shapes {a.shape} and {b.shape} cannot be multiplied")
+    shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    return _core.matmul(a, b, bias, False, aligned_empty(shape, a.dtype))
 
 
 @family.kernel("MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3", fresh=True)
@@ -25,8 +35,8 @@ def matmul(node: Node) -> Kernel:
         node[name] for name in (("adj_x", "adj_y"), ("transpose_a", "transpose_b"))[node.type == "MatMul"]
     )
     if not turn_a and not turn_b:
-        return _core.matmul
-    return lambda a, b: _core.matmul(a.swapaxes(-1, -2) if turn_a else a, b.swapaxes(-1, -2) if turn_b else b)
+        return product
+    return lambda a, b: product(a.swapaxes(-1, -2) if turn_a else a, b.swapaxes(-1, -2) if turn_b else b)
 
 
 def _labels(term: str, rank: int) -> list[str]:
@@ -68,11 +78,11 @@ def _contract(
     heights, depths, widths = a.shape[n : n + len(rows)], a.shape[n + len(rows) :], b.shape[n + len(shared) :]
     if depths != b.shape[n : n + len(shared)]:
         raise ValueError(f"the subscripts {''.join(shared)!r} have different sizes in the two operands")
-    product = _core.matmul(
+    flat = product(
         a.reshape(*a.shape[:n], math.prod(heights), math.prod(depths)),
         b.reshape(*b.shape[:n], math.prod(depths), math.prod(widths)),
     )
-    return product.reshape(product.shape[:n] + heights + widths), [*batch, *rows, *columns]
+    return flat.reshape(flat.shape[:n] + heights + widths), [*batch, *rows, *columns]
 
 
 @family.kernel("Einsum", fresh=True)
