@@ -4,6 +4,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "drivers/depthwise.h"
 #include "drivers/product.h"
 #include "drivers/rows.h"
 #include "runtime/isa.h"
@@ -110,7 +111,7 @@ bool is_pointwise(const View& x, const Axes& axes, const View& out) {
 
 void convolution(const View& x, const Matrix& weights, const View* bias, int64_t groups, const Axes& axes,
                  const View& out) {
-  if (out.size() == 0) return;
+  if (out.size() == 0 || try_depthwise(x, weights, bias, groups, axes, out)) return;
   // One product covers the whole batch when the layout of the output allows it.
   const int first_axis = positions_of(out, 0).shape.size() <= 1 ? 0 : 2;
   const int64_t images = first_axis == 0 ? 1 : out.shape[0];

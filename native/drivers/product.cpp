@@ -39,7 +39,7 @@ bool has_dense_rows(const Matrix& m) {
 template <class T>
 bool suits_thin(const Kernels<T>& k, int64_t rows, const Matrix& b) {
   const bool readable = b.dtype == kDTypeOf<T> || (std::is_same_v<T, float> && size_of(b.dtype) == 2);
-  return rows <= k.thin_rows && (b.row_stride == 1 || b.col_stride == 1) && readable && b.cols >= k.lanes &&
+  return rows <= k.thin_rows && (b.row_stride == 1 || (b.col_stride == 1 && b.cols >= k.lanes)) && readable &&
          b.rows >= k.lanes;
 }
 
@@ -53,7 +53,7 @@ class Chains {
 
   void run(Range cols) {
     first_col_ = cols.start;
-    const Range whole{cols.start, cols.size / k_.lanes * k_.lanes};
+    const Range whole{cols.start, p_.b.row_stride == 1 ? cols.size : cols.size / k_.lanes * k_.lanes};
     if (!p_.pack_b && !p_.running.data && whole.size > 0 && suits_thin(k_, rows_.size, p_.b)) {
       run_thin(whole);
       cols = {whole.start + whole.size, cols.size - whole.size};

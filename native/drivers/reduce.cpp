@@ -96,7 +96,7 @@ void sum_short_axis(const View& x, int axis, Term term, const View& centres, con
     if (i != axis) s.positions.add_axis(x.shape[i], {out.strides[i], x.strides[i], centres.strides[i]});
   }
   const bool by_columns = s.positions.shape.size() > 0 && s.positions.shape[-1] >= 4 &&
-                          (std::abs(s.positions.strides[1][-1]) < std::abs(s.step) || s.length < 8);
+                          (std::abs(s.positions.strides[1][-1]) < std::abs(s.step) || s.length < kSumLanes);
   const bool narrow = is_float(x.dtype) && x.dtype != DType::float64;  // integers need float64 to stay exact
   with_compute_type(narrow ? DType::float32 : DType::float64, [&]<class T>(T) {
     by_columns ? sum_columns(kernels<T>(), s) : sum_rows(kernels<T>(), s);

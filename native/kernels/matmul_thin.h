@@ -63,15 +63,16 @@ struct ColumnTile {
     }
   }
 
-  SB_INLINE void finish(T* c, int64_t c_stride) const {
+  SB_INLINE void finish(T* c, int64_t c_stride, int cols) const {
     SB_UNROLL
     for (int i = 0; i < kRows; ++i) {
       T chains[kCols][kChains];
       for_each_register<kGroups, kParts>([&](int g, int part) SB_LAMBDA {
         store(reinterpret_cast<T*>(chains) + (g * kStep + part * kWidth), acc[g][i][part]);
       });
-      for (int j = 0; j < kCols; ++j)
+      for (int j = 0; j < cols; ++j) {
         c[i * c_stride + j] = fold_chains<T>(chains[j][0], chains[j][1], chains[j][2], chains[j][3]);
+      }
     }
   }
 };
@@ -87,22 +88,23 @@ void multiply_by_columns(const T* a, int64_t a_stride, const S* b, const Matrix&
 
   for (int64_t col = 0; col < shape.cols; col += Tile::kCols) {
     const S* columns = b + col * b_stride;
+    const int cols = shape.cols - col < Tile::kCols ? static_cast<int>(shape.cols - col) : Tile::kCols;
+    const auto column = [=](int j) SB_LAMBDA { return columns + (j < cols ? j : 0) * b_stride; };
     Tile tile;
     for (int64_t k = 0; k < whole; k += Tile::kStep) {
       tile.advance(a + k, a_stride, [&](int j, int term) SB_LAMBDA {
         // One request for each cache line of the next columns, in memory order if they are dense.
         if (term == 0 && j * Tile::kStep * sizeof(S) % 64 == 0)
           prefetch(columns, Tile::kCols * (b_stride + k) + j * Tile::kStep);
-        return load_as<T>(columns + j * b_stride + k + term);
+        return load_as<T>(column(j) + k + term);
       });
     }
     if (rest > 0) {
       tile.advance(last_terms[0], Tile::kStep, [&](int j, int term) SB_LAMBDA {
-        return term < rest ? load_as<T>(columns + j * b_stride + whole + term, 1, lanes_left<T>(rest - term))
-                           : Vec<T>{};
+        return term < rest ? load_as<T>(column(j) + whole + term, 1, lanes_left<T>(rest - term)) : Vec<T>{};
       });
     }
-    tile.finish(c + col, c_stride);
+    tile.finish(c + col, c_stride, cols);
   }
 }
 
@@ -157,7 +159,7 @@ void multiply_by_rows(const T* a, int64_t a_stride, const S* b, const Matrix& sh
   }
 }
 
-// b has contiguous rows or columns, and a whole number of vectors of columns. It is stored as T, or as a half
+// b has contiguous columns, or contiguous rows of whole vectors. It is stored as T, or as a half
 // type if T is float.
 template <class T>
 void multiply_thin(const T* a, int64_t a_stride, int64_t rows, const Matrix& b, T* c, int64_t c_stride) {

@@ -4,6 +4,7 @@
 #include "kernels/adam.h"
 #include "kernels/arithmetic.h"
 #include "kernels/convert.h"
+#include "kernels/convolution.h"
 #include "kernels/elementwise.h"
 #include "kernels/math/math.h"
 #include "kernels/matmul.h"
@@ -49,6 +50,7 @@ constexpr Kernels<T> kernels_for() {
       .binary = {SB_BINARY(SB_MAP_BINARY)},
       .multiply = multiply<T>,
       .multiply_thin = multiply_thin<T>,
+      .filter = filter<T>,
       .sum = sum<T>,
       .add_terms = add_terms<T>,
       .softmax = softmax<T>,

@@ -34,6 +34,9 @@ struct Kernels {
   void (*multiply)(const ProductBlock<T>& block);
   void (*multiply_thin)(const T* a, int64_t a_stride, int64_t rows, const Matrix& b, T* c, int64_t c_stride);
 
+  // convolution.h
+  void (*filter)(const T* x, const int64_t* offsets, const T* weights, int64_t taps, T* y, int64_t n);
+
   // reduce.h
   double (*sum)(const T* x, int64_t n, Term term, double centre);
   void (*add_terms)(const T* x, int64_t stride, int64_t rows, int64_t n, Term term, const double* centres,
