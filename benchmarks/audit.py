@@ -1,4 +1,7 @@
-"""What snoop and the ledger cost on large tables. SAMEBITS_BENCH_ROWS=1000000,10000000 sets the sizes."""
+"""What snoop and the ledger cost on large tables.
+
+For ten million rows, which takes minutes and 10 GiB, set SAMEBITS_BENCH_ROWS=1000000,10000000.
+"""
 
 import contextlib
 import io

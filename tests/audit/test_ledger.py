@@ -209,3 +209,43 @@ def test_agrees_with_a_dictionary(days):
         differs = any(repr(recorded.get(key, value)) != repr(value) for key, value in values.items())
         assert main([*RECORD, "k", "day.csv", *["--accept"] * accepts]) == (differs and not accepts)
         recorded = recorded | values if accepts else values | recorded
+
+
+def days(values):
+    return "date,ticker,p\n" + "".join(f"2024-01-{day + 1:02},A,{p}\n" for day, p in enumerate(values))
+
+
+@pytest.mark.parametrize(
+    ("first", "rest", "revised"),
+    [
+        ("1.5", ["x", "y"], "1.5000000000000002"),
+        ("7", ["007"], "07"),
+        ("0.0", ["x", "y"], "-0.0"),
+        ("True", [""], "False"),
+        ("", ["2024-02-01"], "2024-02-02"),
+        (2**53 + 1, [""], 2**53),
+        (10**20 + 1, ["1"], 10**20 + 2),
+    ],
+)
+def test_new_rows_that_change_a_columns_type_neither_fake_nor_hide_a_change(record, first, rest, revised):
+    assert [record(days(values))[0] for values in ([first], [first, *rest], [first, *rest])] == [0, 0, 0]
+    status, report = record(days([revised, *rest]))
+    assert status == 1 and [finding["row"] for finding in report["findings"]] == [0]
+
+
+@pytest.mark.parametrize("value", ["NaN", "NA", "-inf"])
+def test_a_first_row_without_digits_is_not_taken_for_units(record, value):
+    record(f"ticker,p\nA,{value}\nB,1\n", key="ticker")
+    status, report = record("ticker,p\nA,2\nB,1\n", key="ticker")
+    assert status == 1 and report["findings"][0]["key"] == {"ticker": "A"}
+
+
+def test_finds_changes_in_every_block_of_a_long_table(run):
+    table, rows = pd.DataFrame({"n": np.arange(200_000), "p": 0.5}), [0, 49_999, 50_000, 199_999]
+    table.to_parquet("day.parquet")
+    run(*RECORD, "n", "day.parquet")
+    table.loc[rows, "p"] = 0.25
+    table.to_parquet("day.parquet")
+    report = run(*RECORD, "n", "day.parquet", "--accept")[1]
+    assert [finding["row"] for finding in report["findings"]] == rows and report["compared"] == len(table)
+    assert run(*RECORD, "n", "day.parquet")[0] == 0

@@ -62,6 +62,7 @@ SPELLINGS = {
     "blank rows": CLEAN.replace("10\n", "10\n\n , , ,\n  \n"),
     "totals": CLEAN + "Total,,1234.8,30\n",
     "units": CLEAN.replace("volume\n", "volume\n,,USD,shares\n"),
+    "dashes for units": CLEAN.replace("volume\n", "volume\n,,-,-\n"),
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "day first": dated("12.01.2024", "13.01.2024"),
     "month first": dated("1/12/24", "1/13/24"),

@@ -41,12 +41,21 @@ def _first(texts: Any, chosen: Any) -> str | None:
     return found[0].as_py() if len(found) else None
 
 
+def is_missing_or_infinite(text: str) -> bool:
+    """Whether a cell that has no digits may yet belong in a column of numbers."""
+    return text.lower() in _MISSING.to_pylist() or text.lower().lstrip("-+") in ("inf", "infinity")
+
+
 def is_numeric(texts: Any) -> bool:
-    """Whether most values are numbers. Codes with leading zeros, such as 007, are not."""
+    """Whether most values are numbers. Codes are not: 007, or more digits than an int64 holds."""
     sample = _sample(texts).drop_null()
     if not len(sample):
         sample = _normal(texts.filter(pc.not_equal(texts, ""))).drop_null()
     if pc.any(pc.match_substring_regex(sample, r"^0\d+$")).as_py():
+        return False
+    if pc.all(pc.utf8_is_decimal(sample)).as_py() and any(
+        int(text[:20]) >= 2**63 for text in sample.filter(pc.greater(pc.utf8_length(sample), 18)).to_pylist()
+    ):
         return False
     numbers = pc.sum(pc.or_(_fits(sample, "."), _fits(sample, ","))).as_py() or 0
     return 2 * numbers > len(sample) or not len(sample)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from samebits.tables._layout import is_data
-from samebits.tables._numbers import decimal_mark, is_numeric, to_numbers
+from samebits.tables._numbers import decimal_mark, is_missing_or_infinite, is_numeric, to_numbers
 from samebits.tables.dates import looks_like_date, parse_dates
 from samebits.tables.names import TIME_NAMES, fold
 from samebits.tables.options import Options
@@ -38,9 +38,9 @@ def _without_extras(table: Any, notes: list[str]) -> Any:
     table = table.select([i for i, name in enumerate(names) if name or pc.any(is_filled(table[i])).as_py()])
     if len(table) > 1 and not any(map(is_data, _row(table, 0))) and any(map(is_data, _row(table, 1))):
         cells = [column[0].as_py().strip() for column in table.columns]
-        if any(
-            cell and is_data(column[1].as_py()) for cell, column in zip(cells, table.columns, strict=True)
-        ):
+        pairs = zip(cells, table.columns, strict=True)
+        units = [cell for cell, column in pairs if cell and is_data(column[1].as_py())]
+        if units and not (cells[0] and all(map(is_missing_or_infinite, units))):  # "A,NaN" is data
             notes.append(f"The row under the header holds no data, and was left out: {', '.join(cells)}.")
             table = table.slice(1)
     if len(table) > 1 and any(map(_TOTAL.fullmatch, _row(table, -1))):

@@ -25,7 +25,10 @@ def find_column(name: Any, columns: Iterable[Any], role: str) -> Any:
     found = matching(name, columns)
     if len(found) != 1:
         problem = "fits more than one" if found else "is not one"
-        raise ValueError(f"{role} {name!r} {problem} of the columns: {listing(found or columns, 20)}")
+        named = [column for column in found or columns if column is not None]  # None is an unnamed index
+        raise ValueError(
+            f"{role} {name!r} {problem} of the columns: {listing(named, 20) or 'none has a name'}"
+        )
     return found[0]
 
 

@@ -2,7 +2,8 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,12 +22,21 @@ from samebits.audit.ledger.columns import (
     match_rows,
     unified,
 )
-from samebits.audit.ledger.store import Store
+from samebits.audit.ledger.store import Piece, Store
 from samebits.reports import Finding, Report, Trial
 from samebits.reports._text import count, listing
 from samebits.tables.names import fold
 
 MOST_FINDINGS = 100_000
+_BLOCK_ROWS = 1 << 16  # compared at a time: temporaries as long as a large table cost more than the work
+
+
+class _Column(NamedTuple):
+    values: Array
+    places: Array | None = None  # of each row's newest value, or -1; None if the values are in row order
+
+    def places_of(self, rows: Array) -> Array:
+        return rows if self.places is None else self.places[rows]
 
 
 class Book:
@@ -42,20 +52,24 @@ class Book:
         self.key = list(runs[0]["key"]) if runs else []
         self.keys = {name: unified(name, [p.values for p in self._pieces(name)]) for name in self.key}
 
-    def _pieces(self, name: str) -> list[Any]:
+    def _pieces(self, name: str) -> list[Piece]:
         return [
             piece
             for piece in self._store.pieces(name)
             if piece.run <= (self._until or piece.run) and (piece.role != "seen" or piece.run == self._until)
         ]
 
-    def column(self, name: str) -> tuple[Array, Array]:
-        """The values, and for each row the place of its newest one among them, or -1."""
-        pieces, places, start = self._pieces(name), np.full(self.size, -1), 0
-        for piece in pieces:
-            places[piece.rows] = np.arange(start, start + len(piece.rows))
-            start += len(piece.rows)
-        return joined([piece.values for piece in pieces]) if pieces else np.zeros(0), places
+    def column(self, name: str) -> _Column:
+        pieces = self._pieces(name)
+        values = joined([piece.values for piece in pieces]) if pieces else np.zeros(0)
+        bounds = pairwise(accumulate((len(piece.values) for piece in pieces), initial=0))
+        moves = [(piece.rows, slice(*span)) for piece, span in zip(pieces, bounds, strict=True)]
+        if len(values) == self.size and all(isinstance(rows, slice) and rows == at for rows, at in moves):
+            return _Column(values)
+        places = np.full(self.size, -1)
+        for rows, at in moves:
+            places[rows] = np.arange(at.start, at.stop)
+        return _Column(values, places)
 
 
 class Loose:
@@ -65,8 +79,8 @@ class Loose:
         self._sheet = sheet
         self.size, self.names, self.keys = sheet.size, list(sheet.values), sheet.keys
 
-    def column(self, name: str) -> tuple[Array, Array]:
-        return joined([self._sheet.values[name]]), np.arange(self.size)
+    def column(self, name: str) -> _Column:
+        return _Column(joined([self._sheet.values[name]]))
 
 
 @dataclasses.dataclass
@@ -101,17 +115,19 @@ class Comparison:
         old_name = self._spelling.get(fold(name), name)
         if fold(name) not in self._spelling:
             return _Difference(name, self._shared[:0], np.arange(self._new.size))
-        (old, old_places), (new, new_places) = self._old.column(old_name), self._new.column(name)
-        places = old_places[self.matches[self._shared]]
-        both = (places >= 0) & (new_places[self._shared] >= 0)
-        rows = self._shared[both]
-        before, after = old[places[both]], new[new_places[rows]]
-        different = changed(before, after)
-        self._note(old_name, rows[different], before[different], after[different])
-        self._report.compared += len(rows)
-        unrecorded = np.ones(self._new.size, bool)
-        unrecorded[rows] = False
-        return _Difference(old_name, rows[different], np.flatnonzero(unrecorded))
+        old, new = self._old.column(old_name), self._new.column(name)
+        unrecorded, changes = np.ones(self._new.size, bool), []
+        for rows in np.array_split(self._shared, len(self._shared) // _BLOCK_ROWS + 1):
+            old_places, new_places = old.places_of(self.matches[rows]), new.places_of(rows)
+            both = (old_places >= 0) & (new_places >= 0)
+            compared, before, after = rows[both], old.values[old_places[both]], new.values[new_places[both]]
+            different = changed(before, after)
+            changes.append((compared[different], before[different], after[different]))
+            self._report.compared += len(compared)
+            unrecorded[compared] = False
+        rows, before, after = map(np.concatenate, zip(*changes, strict=True))
+        self._note(old_name, rows, before, after)
+        return _Difference(old_name, rows, np.flatnonzero(unrecorded))
 
     def _note(self, name: str, rows: Array, before: Array, after: Array) -> None:
         report = self._report

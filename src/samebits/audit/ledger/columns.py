@@ -1,5 +1,6 @@
 """Columns in the few types that the ledger keeps, and the matching of rows by key."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,8 @@ import pyarrow.compute as pc
 
 from samebits._experiments.bits import Array, differs, scalar, ulps
 from samebits.tables.names import find_column, fold
+
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,308})(\.\d*)?([eE][-+]?\d+)?")  # 007 is a code
 
 
 def to_arrow(name: str, series: Any) -> Any:
@@ -31,22 +34,44 @@ def to_arrow(name: str, series: Any) -> Any:
         ) from None
 
 
+def _is_empty(column: Any) -> bool:
+    return pc.all(pc.is_null(column, nan_is_null=True)).as_py()
+
+
 def joined(parts: Sequence[Any]) -> Array:
     """Arrow columns, perhaps of several types, as one array in which every value is exact."""
-    arrays, is_mixed = [], len({part.type for part in parts}) > 1
+    times = next((part.type for part in parts if pa.types.is_timestamp(part.type)), None)
+    if times:  # a column of dates that was still empty was read as numbers
+        parts = [
+            pa.chunked_array([pa.nulls(len(part), times)]) if _is_empty(part) else part for part in parts
+        ]
+    arrays, is_mixed = [], len({part.type for part in parts}) > 1 or any(part.null_count for part in parts)
     for part in parts:
         is_wide = pa.types.is_integer(part.type) and (pc.max(pc.abs(part)).as_py() or 0) > 2**53
-        would_round = is_wide and (is_mixed or part.null_count)
-        arrays.append(np.array(part.to_pylist(), object) if would_round else part.to_numpy())
+        arrays.append(np.array(part.to_pylist(), object) if is_wide and is_mixed else part.to_numpy())
     kinds = {array.dtype.kind for array in arrays}
     if len(kinds) > 1 and not kinds <= set("bif"):
         arrays = [array.astype(object) for array in arrays]
     return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
 
+def _spells(text: Any, value: Any) -> bool:
+    if not isinstance(text, str) or not isinstance(value, int | float):
+        return False
+    if isinstance(value, bool):
+        return text.lower() == str(value).lower()
+    if not _PLAIN_NUMBER.fullmatch(text):
+        return False
+    number = int(text) if text.lstrip("-").isdecimal() else float(text)
+    return number == value and text.startswith("-") == str(value).startswith("-")
+
+
 def changed(old: Array, new: Array) -> Array:
-    """Which values differ. A whole number is the same whether it was read as an integer or a float."""
+    """Which values differ. New rows can change the type that a column is read as, and that is no change."""
     found = differs(old, new)
+    if "O" in (old.dtype.kind, new.dtype.kind):
+        pairs = zip(old[found].tolist(), new[found].tolist(), strict=True)
+        found[np.flatnonzero(found)] = [not (_spells(a, b) or _spells(b, a)) for a, b in pairs]
     if {old.dtype.kind, new.dtype.kind} == {"i", "f"}:
         wide = np.flatnonzero(np.abs(old if old.dtype.kind == "i" else new) > 2**53)
         found[wide] = old[wide].astype(object) != new[wide].astype(object)

@@ -35,7 +35,7 @@ _TABLES = {
 class Piece(NamedTuple):
     run: int
     role: str  # "key", "value", "accepted" for a revision, or "seen" for a change that was not accepted
-    rows: Array
+    rows: Array | slice
     values: Any
 
 
@@ -117,7 +117,7 @@ class Store:
             query = "SELECT run, role, first_row, data FROM pieces WHERE id = ?"
             run, role, first, data = self._connection.execute(query, (number,)).fetchone()
             table = pa.ipc.open_stream(data).read_all()
-            rows = table["row"].to_numpy() if table.num_columns > 1 else np.arange(first, first + len(table))
+            rows = table["row"].to_numpy() if table.num_columns > 1 else slice(first, first + len(table))
             pieces.append(Piece(run, role, rows, table["value"]))
         return pieces
 
