@@ -247,3 +247,21 @@ def test_the_screen_finds_a_tiny_leak_in_one_row(row, ahead, window):
 
     found = [(f.kind, f.row, f.inputs, f.horizon) for f in sb.snoop(pipeline, ONE).alarms]
     assert found == ([("lookahead", row, ("q",), ahead)] if ahead > 0 else [])
+
+
+@pytest.mark.parametrize(
+    ("fn", "words"),
+    [
+        (lambda d: d.assign(date=d["date"] - pd.offsets.BDay(1)), "earlier than its input rows'"),
+        (lambda d: d.groupby("ticker").filter(lambda rows: len(rows) > 160), "the series that survive"),
+        (lambda d: d.assign(x=d["p"].rolling(900).mean()), "missing in every row: 'x'"),
+    ],
+)
+def test_says_where_ok_proves_little(fn, words):
+    assert words in " ".join(sb.snoop(fn, PANEL, by="ticker", cuts=4).unchecked)
+    assert words not in " ".join(sb.snoop(lambda d: d, PANEL, by="ticker", cuts=4).unchecked)
+
+
+def test_an_unknown_name_lists_the_named_columns():
+    with pytest.raises(ValueError, match="columns: 'date', 'p', 'q'"):
+        sb.snoop(lambda d: d, ONE, time="dat")

@@ -12,7 +12,7 @@ from samebits.audit.snoop._futures import Style
 from samebits.audit.snoop._history import history_notes
 from samebits.audit.snoop._lab import Lab
 from samebits.audit.snoop._search import Search
-from samebits.audit.snoop._timeline import Timeline
+from samebits.audit.snoop._timeline import Timeline, missing
 from samebits.reports import Report
 from samebits.reports._text import count, listing
 
@@ -117,6 +117,21 @@ def _state_limits(lab: Lab, search: Search, labels: list[Any]) -> None:
         report.unchecked.append(f"Exempt outputs: {listing(labels)}.")
     if lab.first_step > 0:
         report.unchecked.append(f"Outputs before {line.label(lab.first_step)}.")
+    empty = [
+        name
+        for base in lab.baselines.values()
+        for name, values in base.columns.items()
+        if missing(values[-1:]).all() and missing(values).all()
+    ]
+    if empty:
+        report.unchecked.append(f"Outputs that are missing in every row: {listing(empty)}.")
+    lost, cut = max(((lab.prefix(cut).lost_rows, cut) for cut in search.cuts), default=(0, 0))
+    if lost:
+        report.unchecked.append(
+            f"Rows that appear only once later rows exist, such as {lost:,} with the data ending at "
+            f"{line.label(cut)}. Rows that await a label do that, and so does keeping only the series that "
+            "survive."
+        )
     if lab.futures.fixed:
         names = listing(lab.frame.names[index] for index in lab.futures.fixed)
         report.unchecked.append(

@@ -118,6 +118,12 @@ def _by_time(line: Timeline, table: Table) -> ByTime | None:
     return None
 
 
+def _is_backdated(line: Timeline, table: Table, placer: ByIndex) -> bool:
+    labels = (table.labels[found] for name in line.names for found in matching(name, table.labels))
+    stated = (times for label in labels if (times := line.times_of(label)) is not None)
+    return any((line.steps_of(times) < placer.place(table, slice(None)).steps).any() for times in stated)
+
+
 def _agreement(placer: ByPosition, table: Table, shorter: Table, rows: Rows, last: int) -> float:
     base = Baseline(table, placer)
     pairs = base.pair(shorter, rows, 0, last)
@@ -167,5 +173,10 @@ def choose_placer(frame: Frame, line: Timeline, table: Table, rerun: Rerun) -> P
     if isinstance(frame, PandasFrame) and table.index is not None:
         placer = ByIndex(frame, line)
         if _keeps_index(frame, placer, table, rerun):
+            if _is_backdated(line, table, placer):
+                placer.note = (
+                    "has times that are earlier than its input rows'. Rows were matched by index; "
+                    "reset the index to hold each row to its new time"
+                )
             return placer
     return _by_time(line, table) or _by_position(frame, line, table, rerun)

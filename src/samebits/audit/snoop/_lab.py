@@ -38,7 +38,7 @@ class Change:
 @dataclass
 class Outcome:
     changes: dict[Any, Change] = field(default_factory=dict)
-    lost_rows: bool = False
+    lost_rows: int = 0
     failed: bool = False
 
 
@@ -125,7 +125,7 @@ class Lab:
         outcome = Outcome(failed=True)
         for base, table, pairs in self.paired(what, rows, changes, self.first_step, last):
             outcome.failed = False
-            outcome.lost_rows |= bool(len(pairs.lost))
+            outcome.lost_rows += len(pairs.lost)
             # Shorter data may not have a row yet. That changes no answer already given.
             moved = np.r_[pairs.gained, pairs.lost] if rows is _ALL else pairs.gained
             if len(moved) and base.columns:
