@@ -83,6 +83,16 @@ def test_a_hugging_face_name(capsys):
     assert findings(capsys, "check sentence-transformers/all-MiniLM-L6-v2 lines.txt --invariant", 0) == []
 
 
+def test_snoop_on_a_hugging_face_name(capsys):
+    pytest.importorskip("transformers")
+    Path("lines.txt").write_text("Prices fell again\n")
+    command = "snoop sentence-transformers/all-MiniLM-L6-v2"
+    [leak] = findings(capsys, f"{command} lines.txt --cuts 1")
+    assert (leak["kind"], leak["column"]) == ("lookahead", "last_hidden_state")
+    assert main(f"{command} x.npy".split()) == 2
+    assert "takes text or token ids" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("command", "words"),
     [

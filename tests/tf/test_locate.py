@@ -16,7 +16,7 @@ def fake(*shape):
     return (np.arange(1, np.prod(shape) + 1).reshape(shape, order="F") % 2.71 - 1.04).astype(np.float32)
 
 
-def forecaster(steps=30):
+def forecaster(steps):
     model = keras.Sequential([keras.Input((steps, 5)), keras.layers.LSTM(2, name="lstm")], name="net")
     model.set_weights([fake(5, 8), fake(2, 8), fake(8)])
     return model
@@ -31,8 +31,9 @@ def by_batch_size(x):
     return x * (1 + 2e-7 * tf.cast(tf.shape(x)[0], tf.float32))
 
 
-def test_names_the_op_in_the_founding_forecast():
-    model, x = forecaster(), np.stack([fake(30, 5)] * 5)
+@pytest.mark.parametrize("steps", [3, pytest.param(30, marks=pytest.mark.slow)])
+def test_names_the_op_in_the_founding_forecast(steps):
+    model, x = forecaster(steps), np.stack([fake(steps, 5)] * 5)
     report = sbtf.locate(model, x)
     answers = {row.tobytes() for size in (1, 5, 17) for row in model(x[[0] * size]).numpy()}
     assert not report.ok or len(answers) == 1  # some CPUs' stock kernels pass this case

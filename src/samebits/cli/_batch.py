@@ -37,6 +37,8 @@ def add_batch_arguments(parser: argparse.ArgumentParser) -> None:
 def as_tensor(array: Any, target: Target, dtype: str | None = None) -> Any:
     """In the target's framework. Floats take the weights' dtype, or float32, unless the target is NumPy's."""
     is_float = array.dtype.kind == "f"
+    if is_float and getattr(target.model, "main_input_name", None) == "input_ids":
+        raise ValueError("this model takes text or token ids, and the data holds floats")
     if target.framework == "numpy":
         return array.astype(dtype) if dtype and is_float else array
     array = np.array(array, dtype or np.float32) if is_float else np.array(array)
@@ -98,7 +100,16 @@ def _made_up(target: Target, notes: list[str]) -> Any:
     return arrays[0] if len(arrays) == 1 else arrays
 
 
-def _tokens(texts: Any, target: Target) -> Any:
+def text_for(target: Target, path: str, encoding: str | None) -> str | None:
+    """A .txt file's text, if the target is a text model."""
+    if not (target.tokenizer and path.lower().endswith(".txt")):
+        return None
+    raw = Path(path).read_bytes()
+    encoding = encoding or ("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    return raw.decode(encoding, "replace")
+
+
+def tokens(texts: Any, target: Target) -> Any:
     texts = [text for text in texts if isinstance(text, str) and text.strip()]
     if not texts:
         raise ValueError("the data holds no text for the model's tokenizer")
@@ -110,18 +121,16 @@ def load_batch(arguments: argparse.Namespace, target: Target, notes: list[str]) 
     if arguments.rows < 1:
         raise ValueError("--rows must be at least 1")
     if path is None:
-        return _tokens(_SENTENCES, target) if target.tokenizer else _made_up(target, notes)
-    if target.tokenizer and path.lower().endswith(".txt"):
-        raw = Path(path).read_bytes()
-        encoding = arguments.encoding or ("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        return _tokens(raw.decode(encoding, "replace").splitlines()[: arguments.rows], target)
+        return tokens(_SENTENCES, target) if target.tokenizer else _made_up(target, notes)
+    if (text := text_for(target, path, arguments.encoding)) is not None:
+        return tokens(text.splitlines()[: arguments.rows], target)
     data = read_data(path, arguments, notes)
     if isinstance(data, np.ndarray):
         if not -data.ndim <= arguments.axis < data.ndim:
             raise ValueError(f"--axis {arguments.axis} is out of range for an array of shape {data.shape}")
     elif target.tokenizer and (texts := [name for name in data.columns if data[name].dtype.kind == "O"]):
         name = find_column(arguments.columns, data.columns, "--columns") if arguments.columns else texts[0]
-        return _tokens(data[name][: arguments.rows], target)
+        return tokens(data[name][: arguments.rows], target)
     else:
         data = numeric_columns(data, arguments.columns)
     data = windows(data, target)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from samebits._experiments.nested import leaves
-from samebits.cli._batch import add_target_arguments, as_tensor, numeric_columns, windows
+from samebits.cli._batch import add_target_arguments, as_tensor, numeric_columns, text_for, tokens, windows
 from samebits.cli._reading import read_data
 from samebits.cli._reporting import check_page_path, publish, working
 from samebits.cli._targets import Target, blaming, load_target
@@ -18,7 +18,7 @@ from samebits.tables.names import TIME_NAMES, find_column, fold, split_names
 def add_parser(commands: Any) -> None:
     summary = "find outputs that later rows can change: look-ahead, and rounding that follows the length"
     parser = commands.add_parser("snoop", help=summary, description=summary)
-    add_target_arguments(parser, "a CSV, TSV, Parquet, xlsx or npy file")
+    add_target_arguments(parser, "a CSV, TSV, Parquet, xlsx or npy file, or a .txt file for a text model")
     parser.add_argument("--time", metavar="COLUMN", help="default: the column of dates")
     parser.add_argument("--by", metavar="COLUMNS", help="what tells a panel's series apart, such as ticker")
     parser.add_argument("--exempt", metavar="COLUMNS", help="outputs that are meant to look ahead")
@@ -114,8 +114,11 @@ def _run(arguments: argparse.Namespace) -> int:
     time: Any = arguments.time
     by: list[Any] = split_names(arguments.by)
     with working(), blaming(arguments.target):
-        data = read_data(path, arguments, notes, [time, *by] if time else ())
         target = load_target(arguments.target, arguments.invariant)
+        if (text := text_for(target, path, arguments.encoding)) is not None:
+            data = tokens([text], target)["input_ids"][0].numpy()
+        else:
+            data = read_data(path, arguments, notes, [time, *by] if time else ())
         if isinstance(data, np.ndarray):
             time, *by = (int(name) if name and name.isdecimal() else name for name in (time, *by))
             call = _forecaster(target, None, []) if target.model is not None else target.call
