@@ -265,3 +265,28 @@ def test_says_where_ok_proves_little(fn, words):
 def test_an_unknown_name_lists_the_named_columns():
     with pytest.raises(ValueError, match="columns: 'date', 'p', 'q'"):
         sb.snoop(lambda d: d, ONE, time="dat")
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda d: d[["p", "q"]].loc[:, lambda x: x.std() < 40],
+        lambda d: d[["date", "p"] if d["q"].max() < 200 else ["date", "p", "q"]],
+        lambda d: np.ones((len(d), 1 + (d["q"].max() > 200), 2)),
+    ],
+)
+def test_columns_chosen_on_the_whole_sample(fn):
+    [finding] = sb.snoop(fn, ONE, cuts=4).alarms
+    assert (finding.kind, finding.column) == ("lookahead", None) and "Which columns" in finding.message
+
+
+def test_a_later_category_may_add_a_column():
+    def dummies(d):
+        return pd.get_dummies(d["p"] // 10)
+
+    assert alarms(dummies, ONE, cuts=8) == []
+    assert alarms(lambda d: d.assign(band=d["p"] // 10).pivot(columns="band", values="q"), ONE, cuts=8) == []
+
+
+def test_a_polars_struct_keeps_its_shape():
+    assert alarms(lambda d: d.with_columns(both=pl.struct("p", "q")), pl.from_pandas(ONE), cuts=2) == []

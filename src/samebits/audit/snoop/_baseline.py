@@ -18,7 +18,7 @@ from samebits.audit.snoop._outputs import (
     position_in,
     position_placers,
 )
-from samebits.audit.snoop._timeline import Timeline
+from samebits.audit.snoop._timeline import Timeline, missing
 from samebits.reports._text import count
 from samebits.tables.names import matching
 
@@ -51,6 +51,7 @@ class Baseline:
         placed = placer.place(table, slice(None))
         self.keys, self.steps = placed.keys, placed.steps
         self.columns = {name: table.values(name)[placed.kept].copy() for name in table.columns}
+        self._names = set(self.columns)  # exempt ones too
         self._is_sorted = bool((self.steps[1:] >= self.steps[:-1]).all())
 
     @cached_property
@@ -87,6 +88,21 @@ class Baseline:
             return None
         old, new = self.columns[name][pairs.mine], table.values(name)[pairs.theirs]
         return (old, new) if old.shape == new.shape else None
+
+    def reshaped_steps(self, table: Table, pairs: Pairs) -> Array:
+        """Of the paired rows that hold something in a column which only one run has in that shape.
+
+        Zeros and gaps do not count: a new category or ticker rightly adds a column of them to old rows.
+        """
+        lone = [table.values(name)[pairs.theirs] for name in table.columns if name not in self._names]
+        for name, old in self.columns.items():
+            new = table.columns.get(name)
+            if new is None or (isinstance(new, np.ndarray) and new.shape[1:] != old.shape[1:]):
+                lone.append(old[pairs.mine])
+        filled = np.zeros(len(pairs.steps), bool)
+        for values in lone:
+            filled |= by_row(~missing(values) & (values != 0 if values.dtype.kind in "biuf" else True))
+        return pairs.steps[filled]
 
 
 def _keeps_index(frame: PandasFrame, placer: ByIndex, table: Table, rerun: Rerun) -> bool:

@@ -20,6 +20,7 @@ from samebits.reports import Report
 from samebits.tables.names import find_column
 
 ROWS = "(rows)"  # stands for a column, where what changed is which rows there are
+COLUMNS = "(columns)"  # likewise, as when features are selected on the whole sample
 
 _ALL = slice(None)
 _MEASURED_ROWS = 4096
@@ -130,6 +131,8 @@ class Lab:
             moved = np.r_[pairs.gained, pairs.lost] if rows is _ALL else pairs.gained
             if len(moved) and base.columns:
                 outcome.changes[ROWS] = _change(moved)
+            if rows is _ALL and base.columns and len(reshaped := base.reshaped_steps(table, pairs)):
+                outcome.changes[COLUMNS] = _change(reshaped)
             for name in base.columns:
                 if values := base.values(name, table, pairs):
                     self.report.compared += values[0].size

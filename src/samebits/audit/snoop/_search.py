@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from samebits.audit.snoop._futures import Style
-from samebits.audit.snoop._lab import ROWS, Change, Lab
+from samebits.audit.snoop._lab import COLUMNS, ROWS, Change, Lab
 from samebits.reports import Finding, Trial
 from samebits.reports._text import count, listing
 
 _USUAL = (Style.HIGH, Style.OTHER, Style.LOW)
+_SUBJECTS = {ROWS: "Which rows there are depends on", COLUMNS: "Which columns there are depends on"}
 _FOLLOW_UPS = {True: 2, False: 8}  # for each column, by whether its prefix differed only by rounding
 
 
@@ -24,11 +25,11 @@ class Witness(NamedTuple):
 
 
 def _column(name: Any) -> Any:
-    return None if name == ROWS else name
+    return None if name in _SUBJECTS else name
 
 
 def _example(change: Change) -> str:
-    return str(change.gap) if change.gap else "rows appeared or vanished"
+    return str(change.gap) if change.gap else "values appeared or vanished"
 
 
 class Search:
@@ -104,7 +105,7 @@ class Search:
             if name not in leaks and name not in self._unstable
         }
         unstable = [self._nondeterministic(name, change) for name, change in self._unstable.items()]
-        order = {name: place for place, name in enumerate([*self._lab.outputs, ROWS])}
+        order = {name: place for place, name in enumerate([*self._lab.outputs, *_SUBJECTS])}
         self._lab.report.trials += self._trials(leaks, lengths)
         found = [kind[name] for kind in (leaks, lengths) for name in sorted(kind, key=order.__getitem__)]
         return [*found, *unstable]
@@ -158,7 +159,7 @@ class Search:
             distance += ", to the end of the data"
         first = min(self.leaks[name], key=lambda witness: witness.change.first)
         message = (
-            f"{'Which rows there are depends on' if name == ROWS else 'Reads'} future values of "
+            f"{_SUBJECTS.get(name, 'Reads')} future values of "
             f"{listing(inputs)}{'' if alone else ' taken together'}, up to {distance}. The first row seen to "
             f"change is at {lab.line.label(first.change.first)}: with the values after "
             f"{lab.line.label(first.cut)} changed, {_example(first.change)}."
