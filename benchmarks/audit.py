@@ -1,6 +1,6 @@
 """What snoop and the ledger cost on large tables.
 
-For ten million rows, which takes minutes and 10 GiB, set SAMEBITS_BENCH_ROWS=1000000,10000000.
+For ten million rows, which takes minutes and over 10 GiB, set SAMEBITS_BENCH_ROWS=1000000,10000000.
 """
 
 import contextlib

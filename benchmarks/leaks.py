@@ -35,8 +35,11 @@ def _verdicts(features: dict[str, Any]) -> Iterator[list[str]]:
         yield [name, *(" / ".join(dict.fromkeys(verdicts)) for verdicts in both)]
 
 
-def run(rounds: int) -> None:
-    """The verdicts are deterministic, so `rounds` is not used."""
+def main() -> None:
     leaks = {name: feature for name, (feature, *_) in LEAKS.items()}
     for title, features in (("Planted leaks", leaks), ("Honest pipelines", HONEST | _STOCK)):
         print_table(f"{title} (S&P 500 / NASDAQ)", ("pipeline", "snoop", "nullcheck"), _verdicts(features))
+
+
+if __name__ == "__main__":
+    main()
