@@ -33,6 +33,15 @@ def test_the_sweep_sees_a_refusal(verdicts):
     assert "linalg_svd has no invariant kernel" in verdicts["op svd"]["refused"][0]
 
 
+def test_the_sweep_sees_planted_faults(script):
+    wrong = {name: " ".join(verdict["wrong"]) for name, verdict in script("coverage/planted.py").items()}
+    assert "not close" in wrong["exp"]
+    assert "bits differ when strided" in wrong["atan"]
+    assert "bits differ on two threads" in wrong["asinh"]
+    assert "KeyError" in wrong["tan"]
+    assert wrong["tanh"] == ""
+
+
 def test_a_cpu_without_vectors_gives_the_same_bits(script, options, verdicts):
     plain = script("coverage/sweep.py", "--digests", *options, plain_cpu=True)
     assert len({verdict["digest"] for verdict in plain.values()}) > 400
