@@ -1,8 +1,7 @@
+#include "drivers/adam.h"
 #include "bindings/array.h"
 #include "bindings/checks.h"
 #include "bindings/families.h"
-#include "drivers/runs.h"
-#include "runtime/isa.h"
 
 namespace sb {
 namespace {
@@ -15,7 +14,7 @@ bool is_row_major(const View& view) {
   return true;
 }
 
-void adam(nb::handle param_object, nb::handle grad_object, nb::handle mean_object, nb::handle square_object,
+void step(nb::handle param_object, nb::handle grad_object, nb::handle mean_object, nb::handle square_object,
           double beta1, double beta2, double decay, double bias, double eps, double rate) {
   const Array param(param_object, Array::Access::write), grad(grad_object);
   const Array mean(mean_object, Array::Access::write), square(square_object, Array::Access::write);
@@ -27,20 +26,11 @@ void adam(nb::handle param_object, nb::handle grad_object, nb::handle mean_objec
       fail("an Adam step needs contiguous arrays of one shape");
     }
   }
-  const AdamRates rates{beta1, beta2, decay, bias, eps, rate};
-  compute(param, [&] {
-    with_compute_type(param.dtype, [&]<class T>(T) {
-      const Kernels<T>& k = kernels<T>();
-      parallel_for(param.size(), 2 * kMathCycles, [&](int64_t begin, int64_t end) {
-        const auto part = [&](const View& view) { return static_cast<T*>(view.at(begin)); };
-        k.adam(rates, part(grad), part(param), part(mean), part(square), end - begin);
-      });
-    });
-  });
+  compute(param, [&] { adam({beta1, beta2, decay, bias, eps, rate}, grad, param, mean, square); });
 }
 
 }  // namespace
 
-void bind_adam(nb::module_& m) { m.def("adam", adam); }
+void bind_adam(nb::module_& m) { m.def("adam", step); }
 
 }  // namespace sb

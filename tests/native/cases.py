@@ -300,6 +300,8 @@ def convolution(c):
     ]
     taps = math.prod(axis[0] for axis in axes)
     inputs, outputs, *extent = c.sizes(2 + rank, min(300_000 // (groups * batch * taps), 20_000), least=1)
+    if c.between(0, 3) == 0:  # depthwise
+        inputs, outputs = 1, c.between(1, 2)
     extent = [1] * (3 - rank) + extent
     # Outputs may end before the input does, or reach past it.
     reach = [1] * (3 - rank) + [max(n + c.between(-2, 2), 1) for n in extent[3 - rank :]]
@@ -316,6 +318,23 @@ def convolution(c):
         bias=c.maybe(c.array(groups * outputs)),
         out=out,
     )
+
+
+def convolution_weight_gradient(c):
+    forward = convolution(c).arguments
+    weights, grad = forward.pop("weights"), forward.pop("out")
+    forward.pop("bias", None)
+    # One image, so that batch and space merge into one axis in the dense layout too.
+    grad = dense(c.dtype, [1, *grad.shape[1:]], c.fill, 5)
+    forward["x"] = replace(forward["x"], shape=(1, *forward["x"].shape[1:]))
+    return Case("convolution", **forward, grad=grad, out=c.out(*weights.shape))
+
+
+def adam(c):
+    shape = c.sizes(1, 70_000)
+    names = ("grad", "out", "mean", "square")
+    arrays = {name: dense(c.compute, shape, c.fill, seed) for seed, name in enumerate(names)}
+    return Case("adam", beta1=c.one_of([0.9, 0.25]), **arrays)
 
 
 def scatter(c):
@@ -342,7 +361,8 @@ def random(c):
 
 
 FAMILIES = [unary, binary, formula, matmul, total, scan, softmax, norm, attention, attention_backward]
-FAMILIES += [recurrent, recurrent_backward, convolution, pooling, scatter, random]
+FAMILIES += [recurrent, recurrent_backward, convolution, convolution_weight_gradient]
+FAMILIES += [pooling, scatter, random, adam]
 
 
 @st.composite

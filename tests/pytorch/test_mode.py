@@ -369,6 +369,11 @@ def test_a_tensor_has_the_digest_of_its_array(dtype):
     assert sb.digest(x) == sb.digest(as_numpy(x.contiguous()))
 
 
+def test_the_digest_of_a_gradient_that_torch_never_stored():
+    x = normal(400, 50).requires_grad_()
+    assert sb.digest(torch.autograd.grad(x.sgn().sum(), x)[0][3:]) == sb.digest(torch.zeros(397, 50))
+
+
 def test_torchs_own_cpu_capability_changes_nothing():
     code = """
 import torch, samebits as sb, samebits.torch as sbt

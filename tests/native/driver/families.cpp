@@ -2,6 +2,7 @@
 #include <stdexcept>
 
 #include "case.h"
+#include "drivers/adam.h"
 #include "drivers/attention.h"
 #include "drivers/convolution.h"
 #include "drivers/elementwise.h"
@@ -102,6 +103,8 @@ void run_convolution(const Case& c) {
     const std::vector<int64_t> n = c.integers("axis" + std::to_string(i));
     axes[i] = {n.at(0), n.at(1), n.at(2), n.at(3), n.at(4)};
   }
+  if (c.optional("grad"))
+    return convolution_weight_gradient(c["x"], c["out"].matrix(), c.integer("groups"), axes, c["grad"]);
   convolution(c["x"], c["weights"].matrix(), c.optional("bias"), c.integer("groups"), axes, c["out"]);
 }
 
@@ -123,6 +126,10 @@ void run_formula(const Case& c) {
   evaluate(formula, inputs, c["out"]);
 }
 
+void run_adam(const Case& c) {
+  adam({c.real("beta1"), 0.999, 0.99, 0.3, 1e-8, -0.01}, c["grad"], c["out"], c["mean"], c["square"]);
+}
+
 void run_random(const Case& c) {
   const std::vector<int64_t> key = c.integers("key");
   const auto word = [&](int i) { return static_cast<uint64_t>(key.at(i)); };
@@ -140,6 +147,7 @@ void run_random(const Case& c) {
 
 void run(const Case& c) {
   static const std::map<std::string, void (*)(const Case&)> families{
+      {"adam", run_adam},
       {"attention", run_attention},
       {"attention_backward", run_attention_backward},
       {"binary", run_binary},
