@@ -152,7 +152,7 @@ class Filler {
     const int64_t lines = rows * lines_, n = lines * length_;
     encrypt(with_ids(row, rows), lines * each_);
     T* const to = static_cast<T*>(out_.data) + row * t_.lines * t_.length + offset_;
-    T *values = static_cast<T*>(static_cast<void*>(words_)), *spare = spare_;
+    T *values = reinterpret_cast<T*>(words_), *spare = spare_;
     const int64_t kept = !stream_.normal ? length_ : along_ ? 2 * length_ : length_ + length_ % 2;
     if (kept < each_ * kPerBlock) {
       if (along_) {
