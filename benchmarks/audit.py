@@ -18,7 +18,7 @@ import pyarrow.csv
 
 import samebits as sb
 from benchmarks.timing import print_table
-from samebits.cli import main
+from samebits._cli import main
 
 _COLUMNS = 20
 

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import samebits.tensorflow.ops
-import samebits.torch.ops  # noqa: F401 (each fills its table)
+import samebits.tensorflow._ops
+import samebits.torch._ops  # noqa: F401 (each fills its table)
 from samebits.tensorflow._table import ENTRIES as TENSORFLOW
 from samebits.torch._table import COMPLEX
 from samebits.torch._table import ENTRIES as TORCH

@@ -27,11 +27,11 @@ from samebits._settings import __version__, info, set_num_threads
 
 if TYPE_CHECKING:
     from samebits import random, testing
-    from samebits.audit.check import check
-    from samebits.audit.snoop import snoop
+    from samebits._audit.check import check
+    from samebits._audit.snoop import snoop
 
 __getattr__ = lazy_names(
-    __name__, random="random", testing="testing", check="audit.check:check", snoop="audit.snoop:snoop"
+    __name__, random="random", testing="testing", check="_audit.check:check", snoop="_audit.snoop:snoop"
 )
 
 __all__ = [

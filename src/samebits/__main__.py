@@ -2,6 +2,6 @@
 
 import sys
 
-from samebits.cli import main
+from samebits._cli import main
 
 sys.exit(main())

@@ -112,7 +112,7 @@ atan2: _Binary
 hypot: _Binary
 
 class Formula:
-    """Elementwise steps in one pass; see samebits.ops.formula. Calls are as for _Binary."""
+    """Elementwise steps in one pass; see samebits._ops.formula. Calls are as for _Binary."""
 
     def __init__(
         self, inputs: int, steps: Sequence[float | tuple[str, list[int]]], round_each_step: bool

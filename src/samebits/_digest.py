@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from samebits.ops.arrays import as_array
+from samebits._ops.arrays import as_array
 
 _CHUNK = 1 << 20
 

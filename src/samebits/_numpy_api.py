@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 from samebits import _core
 from samebits._core import DType
 from samebits._errors import UnsupportedError
-from samebits.ops import reduce
-from samebits.ops.arrays import as_array
+from samebits._ops import reduce
+from samebits._ops.arrays import as_array
 
 Axis: TypeAlias = int | tuple[int, ...] | None
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import samebits as sb
 import samebits.torch as sbt
+from samebits._audit.check import _huge
 from samebits._experiments.bits import as_array, differs, ulps
-from samebits.audit.check import _huge
 
 X = np.random.default_rng(0).normal(size=(6, 5)).astype(np.float32)
 LENGTHS = np.array([5, 2, 3, 5, 1, 4])

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import samebits as sb
-from samebits.cli import _reporting, main
+from samebits._cli import _reporting, main
 
 FEATURES = """
 def honest(d):

@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import samebits as sb
-from samebits.cli import main
+from samebits._cli import main
 
 DAY_ONE = "date,ticker,p\n2024-01-02,A,0.1\n2024-01-02,B,0.2\n"
 DAY_TWO = DAY_ONE + "2024-01-03,A,0.3\n"
@@ -149,7 +149,7 @@ def write_many(name, first, size=300_000):
 
 
 def start(name, prelude="", **options):
-    code = f"{prelude}\nfrom samebits.cli import main\nraise SystemExit(main())"
+    code = f"{prelude}\nfrom samebits._cli import main\nraise SystemExit(main())"
     command = [sys.executable, "-c", code, *RECORD, "k", name]
     return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, **options)
 
@@ -159,7 +159,7 @@ def test_killed_in_mid_write(is_first_run, run):
     write_many("small", 0, 10)
     write_many("large", 0)
     assert is_first_run or run(*RECORD, "k", "small")[0] == 0
-    die = "import os, samebits.audit.ledger.store as s; "
+    die = "import os, samebits._audit.ledger.store as s; "
     die += "s.Store.add_run = lambda *a, **k: os.kill(os.getpid(), 9)"
     with start("large", die) as process:
         assert process.wait() == -signal.SIGKILL
@@ -182,7 +182,7 @@ def test_two_writers(run):
     write_many("a", 0)
     write_many("b", 100_000)
     dawdle = (
-        "import time, samebits.audit.ledger.store as s; add = s.Store.add_run\n"
+        "import time, samebits._audit.ledger.store as s; add = s.Store.add_run\n"
         "s.Store.add_run = lambda *a, **k: time.sleep(1) or add(*a, **k)"
     )
     processes = [start(name, dawdle) for name in "ab"]

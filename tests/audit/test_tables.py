@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from samebits.tables.options import Options
-from samebits.tables.reader import read
+from samebits._tables.options import Options
+from samebits._tables.reader import read
 from samebits.testing import assert_same_bits
 
 CLEAN = "date,ticker,close,volume\n2024-01-12,NA,1234.5,10\n2024-01-13,Café,0.30000000000000004,20\n"

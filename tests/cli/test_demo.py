@@ -4,7 +4,7 @@ import pytest
 import torch
 import transformers
 
-from samebits.cli import main
+from samebits._cli import main
 from samebits.torch import _demo
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import samebits as sb
-from samebits.cli import info, main
+from samebits._cli import info, main
 
-LAUNCHER = "import sys\nfrom samebits.cli import main\nsys.exit(main())\n"  # as pip writes it
+LAUNCHER = "import sys\nfrom samebits._cli import main\nsys.exit(main())\n"  # as pip writes it
 
 
 def test_info_tells_the_settings_and_versions(capsys):
@@ -23,9 +23,9 @@ def test_info_follows_the_environment(python):
 
 
 def test_no_framework_is_imported_before_a_command_needs_it(python):
-    code = "import sys, samebits.cli; samebits.cli.main(['info']); print(*sys.modules, file=sys.stderr)"
+    code = "import sys, samebits._cli; samebits._cli.main(['info']); print(*sys.modules, file=sys.stderr)"
     modules = set(python("-c", code).stderr.split())
-    assert "samebits.cli.demo" in modules
+    assert "samebits._cli.demo" in modules
     assert not modules & {"torch", "tensorflow", "pandas"}
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from samebits.cli import main
+from samebits._cli import main
 
 RUN = ("-m", "samebits", "run")
 

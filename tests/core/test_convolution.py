@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
 from reference import convolution as reference
 
-from samebits.ops.convolution import Geometry, convolve, convolve_transposed, weight_gradient
+from samebits._ops.convolution import Geometry, convolve, convolve_transposed, weight_gradient
 
 # (input, weight, stride, padding, groups)
 LARGE = {

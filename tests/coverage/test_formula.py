@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from variation import ISAS, using
 
 from samebits import _core
-from samebits.ops.formula import formula, stepwise, where
+from samebits._ops.formula import formula, stepwise, where
 
 
 def mixed(a, b, c):

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 import samebits as sb
 import samebits.tensorflow as sbtf
-from samebits.cli import main
+from samebits._cli import main
 
 X = np.random.default_rng(0).normal(size=(5, 4)).astype(np.float32)
 

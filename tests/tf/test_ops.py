@@ -10,7 +10,7 @@ from tf.models import normal
 
 import samebits as sb
 import samebits.tensorflow as sbtf
-from samebits.tensorflow.ops.lists import TensorList
+from samebits.tensorflow._ops.lists import TensorList
 
 quick = settings(max_examples=30)
 m, nn = tf.math, tf.nn

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from samebits import _core
 from samebits._errors import UnsupportedError
-from samebits.ops.arrays import Array
+from samebits._ops.arrays import Array
 from samebits.tensorflow import _internals
 from samebits.tensorflow._tensors import to_array, to_tensor
 

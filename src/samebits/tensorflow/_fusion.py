@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from samebits import _core
-from samebits.ops.arrays import Array
+from samebits._ops.arrays import Array
 from samebits.tensorflow import _patterns
 from samebits.tensorflow._graph import Graph, Node, Value
+from samebits.tensorflow._ops import arithmetic, matmul
 from samebits.tensorflow._table import ENTRIES, Builder, Kernel
 from samebits.tensorflow._tensors import FLOATS, LARGE
-from samebits.tensorflow.ops import arithmetic, matmul
 
 _FORMULA_INPUTS = 8
 _VIEWS = frozenset({"Reshape", "Squeeze", "ExpandDims", "Transpose"})

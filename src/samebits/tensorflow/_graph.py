@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from samebits.ops.arrays import Array
+from samebits._ops.arrays import Array
 from samebits.tensorflow import _internals
 from samebits.tensorflow._tensors import to_array, to_tensor
 

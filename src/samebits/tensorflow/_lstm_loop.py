@@ -9,9 +9,9 @@ import numpy as np
 from samebits import _core
 from samebits.tensorflow import _patterns
 from samebits.tensorflow._graph import Graph, Node, Value
+from samebits.tensorflow._ops.lists import TensorList
 from samebits.tensorflow._table import Kernel
 from samebits.tensorflow._tensors import Variable
-from samebits.tensorflow.ops.lists import TensorList
 
 
 class _NoMatch(Exception):

@@ -8,11 +8,11 @@ import numpy as np
 import tensorflow as tf
 
 from samebits import _core
-from samebits.ops.arrays import Array
-from samebits.ops.convolution import Geometry
+from samebits._ops.arrays import Array
+from samebits._ops.convolution import Geometry
 from samebits.tensorflow._graph import Graph, Node, Value
+from samebits.tensorflow._ops import convolution
 from samebits.tensorflow._table import Builder, Kernel
-from samebits.tensorflow.ops import convolution
 
 Makers: TypeAlias = Mapping[Value, Node]
 

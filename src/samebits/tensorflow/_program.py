@@ -6,14 +6,14 @@ from typing import Any, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-import samebits.tensorflow.ops  # noqa: F401  (fills the table)
+import samebits.tensorflow._ops  # noqa: F401  (fills the table)
 from samebits._errors import UnsupportedError
-from samebits.ops.arrays import Array
+from samebits._ops.arrays import Array
 from samebits.tensorflow import _fusion, _internals, _lstm_loop
 from samebits.tensorflow._graph import Graph, Node, Value
+from samebits.tensorflow._ops import control
 from samebits.tensorflow._table import ENTRIES, Kernel, Kind, Unsupported
 from samebits.tensorflow._tensors import FLOATS
-from samebits.tensorflow.ops import control
 
 # Sees each op after it ran, with its inputs and outputs. It must not write to them.
 Observer: TypeAlias = Callable[[Node, Sequence[Array], Sequence[Array]], None]

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from samebits._core import DType
-from samebits.ops.arrays import Array
+from samebits._ops.arrays import Array
 from samebits.tensorflow import _internals
 
 FLOATS = {

@@ -6,14 +6,14 @@ from typing import Any
 import tensorflow as tf
 
 from samebits._errors import UnsupportedError
-from samebits.ops.arrays import Array
+from samebits._ops.arrays import Array
 from samebits.tensorflow import _internals
 from samebits.tensorflow._callback import callback
 from samebits.tensorflow._graph import read_graph
+from samebits.tensorflow._ops import variables
 from samebits.tensorflow._program import Observer, compile_graph, execute
 from samebits.tensorflow._table import Kernel
 from samebits.tensorflow._tensors import Variable
-from samebits.tensorflow.ops import variables
 
 
 class Trace:

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+from samebits._audit.check import check
+from samebits._audit.snoop import snoop
 from samebits._experiments.bits import as_array, gap
 from samebits._experiments.nested import leaves, library, path_name
-from samebits.audit.check import check
-from samebits.audit.snoop import snoop
 from samebits.reports import Report
 
 __all__ = ["assert_invariant", "assert_no_lookahead", "assert_same_bits"]

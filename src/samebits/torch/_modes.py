@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-import samebits.torch.ops  # noqa: F401 (fills the table)
+import samebits.torch._ops  # noqa: F401 (fills the table)
 from samebits._errors import UnsupportedError
 from samebits.torch import _internals, _routes, _torchscript
 from samebits.torch._backward import GraphWatch

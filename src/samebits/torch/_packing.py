@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-import samebits.torch.ops  # noqa: F401 (fills the table)
+import samebits.torch._ops  # noqa: F401 (fills the table)
 from samebits.torch import _split_internals as internals
 from samebits.torch._table import FUNCTIONS, replaces
 

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-import samebits.torch.ops  # noqa: F401 (fills the table)
+import samebits.torch._ops  # noqa: F401 (fills the table)
 from samebits import _core
 from samebits.torch._bridge import FLOATS
 from samebits.torch._table import ENTRIES, Handler

@@ -1,0 +1,161 @@
+"""When each input row happened. A step is the rank of a row's time among the distinct times."""
+
+import datetime
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from samebits._audit.snoop._frames import Frame, Rows, column_values, is_zoned
+from samebits._experiments.bits import Array, scalar
+from samebits._experiments.nested import library
+from samebits._tables.dates import day_order, parse_dates
+from samebits._tables.names import TIME_NAMES, find_column, fold
+
+
+def label_values(label: Any) -> Array:
+    return column_values(label) if library(label) in ("pandas", "polars") else np.asarray(label)
+
+
+def missing(values: Array) -> Array:
+    if values.dtype.kind in "fcmM":
+        return np.isnan(values)
+    if values.dtype.kind != "O":
+        return np.zeros(values.shape, bool)
+    absent = (
+        x is None or type(x).__name__ == "NAType" or (isinstance(x, float) and x != x) for x in values.flat
+    )
+    return np.fromiter(absent, bool, values.size).reshape(values.shape)
+
+
+class Codes:
+    """Numbers the distinct values of a label, in sorted order. A value not among them gets -1."""
+
+    def __init__(self, label: Any) -> None:
+        self._numbers = {text: number for number, text in enumerate(self._factorize(label)[1])}
+        self.count = len(self._numbers)
+
+    def of(self, label: Any) -> Array:
+        codes, distinct = self._factorize(label)
+        return np.array([self._numbers.get(text, -1) for text in distinct], np.int64)[codes]
+
+    @staticmethod
+    def _factorize(label: Any) -> tuple[Array, list[str]]:
+        if library(label) == "pandas":
+            codes, distinct = label.factorize(sort=True, use_na_sentinel=False)
+        elif library(label) == "polars":
+            label = label.cast(str).fill_null("") if not label.dtype.is_numeric() else label
+            codes, distinct = label.rank("dense").fill_null(0).to_numpy().astype(np.int64) - 1, label.unique()
+            distinct = distinct.sort(nulls_last=True)
+        else:
+            values = np.asarray(label)
+            distinct, codes = np.unique(values.astype(str) if values.dtype == object else values, False, True)
+        return codes, [str(value) for value in distinct]
+
+
+def _guess_time(labels: dict[Any, Any]) -> list[Any]:
+    """The label that plainly holds the time, if there is one."""
+    timed = [
+        name for name, label in labels.items() if str(label.dtype).lower().startswith(("date", "period"))
+    ]
+    named = [name for name in labels if fold(name) in TIME_NAMES[:3]]
+    return ([name for name in timed if name in named] or timed or named)[:1]
+
+
+class Timeline:
+    def __init__(self, frame: Frame, time: Any, by: Any) -> None:
+        labels = frame.labels()
+        by = [] if by is None else list(by) if isinstance(by, list | tuple) else [by]
+        self.by = [find_column(name, labels, "by") for name in by]
+        self.names: list[Any] = []  # of the time label: one, or none if the time is not in the data
+        if time is None:
+            self.names = _guess_time(labels)
+            label = labels[self.names[0]] if self.names else np.arange(frame.size)
+        elif isinstance(time, str | int | tuple):
+            unnamed = time == "index" and time not in labels and None in labels
+            self.names = [None if unnamed else find_column(time, labels, "time")]
+            label = labels[self.names[0]]
+        else:
+            label = time
+        self.is_row_order = time is None and not self.names
+        self._zoned = is_zoned(label)
+        self._spelling: str | None = None
+        times = self._comparable(label_values(label))
+        if times.shape != (frame.size,):
+            raise ValueError(f"time must give one value for each of the {frame.size} rows, not {times.shape}")
+        if (unknown := missing(times)).any():
+            raise ValueError(f"row {int(np.argmax(unknown))} has no time; drop such rows first")
+        self.is_sorted = bool((times[1:] >= times[:-1]).all())
+        if self.is_sorted:
+            fresh = np.r_[True, times[1:] != times[:-1]][: frame.size]
+            self.times, self.steps = times[fresh], np.cumsum(fresh) - 1
+        else:
+            self.times, self.steps = np.unique(times, return_inverse=True)
+        self.count = len(self.times)
+        self._order = None if self.is_sorted else np.argsort(self.steps, kind="stable")
+        self._starts = np.r_[0, np.cumsum(np.bincount(self.steps, minlength=self.count))]
+        self._codes = [Codes(labels[name]) for name in self.by]
+        self.groups = self.groups_of([labels[name] for name in self.by], frame.size)
+
+    def _comparable(self, values: Array) -> Array:
+        """Times as numbers or datetime64. Text would sort by its spelling."""
+        if values.dtype.kind not in "OUS" or not values.size:
+            return values
+        name, first = self.names[0] if self.names else "time", values.flat[0]
+        if type(first) is datetime.date:
+            return values.astype("datetime64[D]")
+        if isinstance(first, int | float):
+            return values.astype(np.float64)
+        texts = values.astype(str)
+        if all(len(text) == 10 and text[4] == "-" for text in texts[:100]) and texts.dtype.itemsize == 40:
+            return texts.astype("datetime64[D]")  # the commonest spelling needs no pandas
+        self._spelling = self._spelling or day_order(np.unique(texts).tolist(), name)
+        return column_values(parse_dates(texts, name, self._spelling))
+
+    def times_of(self, label: Any) -> Array | None:
+        """An output's label as times on this line, or None if it holds something else."""
+        try:
+            times = self._comparable(label_values(label))
+        except (ValueError, TypeError):
+            return None
+        same_kind = (times.dtype.kind == "M") == (self.times.dtype.kind == "M")
+        return times if same_kind and is_zoned(label) == self._zoned and times.ndim == 1 else None
+
+    def steps_of(self, times: Array) -> Array:
+        """The last step at or before each time. A missing time counts as the newest."""
+        return np.searchsorted(self.times, times, "right") - 1
+
+    def step_of(self, time: Any, role: str) -> int:
+        """The step of a time as the user wrote it."""
+        try:
+            value = np.array([time])
+            if self.times.dtype.kind == "M" and value.dtype.kind not in "iuf":
+                value = self._comparable(value.astype(str))
+            elif value.dtype.kind == "U":
+                value = value.astype(np.float64)
+            if (value.dtype.kind == "M") != (self.times.dtype.kind == "M"):
+                raise TypeError
+            return int(self.steps_of(value)[0])
+        except (ValueError, TypeError):
+            raise ValueError(f"{role} has {time!r}, which is not a time like {self.label(0)}") from None
+
+    def groups_of(self, labels: Sequence[Any], size: int) -> Array:
+        groups = np.zeros(size, np.int64)
+        for codes, label in zip(self._codes, labels, strict=False):
+            groups = groups * (codes.count + 1) + codes.of(label) + 1
+        return groups
+
+    def rows(self, first: int, stop: int) -> Rows:
+        """The rows of the steps from `first` up to `stop`, in the data's own order."""
+        span = slice(int(self._starts[first]), int(self._starts[stop]))
+        if self._order is None or (first, stop) == (0, self.count):
+            return span
+        return np.flatnonzero((self.steps >= first) & (self.steps < stop))
+
+    def first_row(self, step: int) -> int:
+        start = int(self._starts[max(step, 0)])
+        return start if self._order is None else int(self._order[start])
+
+    def label(self, step: int) -> str:
+        text = str(scalar(self.times[max(step, 0)]))
+        return f"row {text}" if self.is_row_order else text

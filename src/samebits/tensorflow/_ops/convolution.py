@@ -1,0 +1,102 @@
+"""Convolution: plain, grouped, depthwise and transposed, with its gradients."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from samebits._ops import convolution
+from samebits._ops.arrays import Array
+from samebits._ops.convolution import Geometry
+from samebits.tensorflow._graph import Node
+from samebits.tensorflow._table import Family, Kernel
+
+family = Family("convolution")
+
+
+class Layout:
+    """An op's data format, strides and padding, for `samebits._ops`, where channels come second."""
+
+    def __init__(self, node: Node) -> None:
+        self.channels_last = node.get("data_format", "NHWC") in ("NHWC", "NDHWC")
+        self._padding = node["padding"]
+        self._stride = self.spatial(node["strides"])
+        self._dilation = self.spatial(node.get("dilations") or [1] * len(node["strides"]))
+        self._explicit = node.get("explicit_paddings", [])
+
+    def spatial(self, values: Sequence[int]) -> list[int]:
+        return list(values[1:-1] if self.channels_last else values[2:])
+
+    def inward(self, x: Array) -> Array:
+        return np.moveaxis(x, -1, 1) if self.channels_last else x
+
+    def outward(self, x: Array) -> Array:
+        return np.moveaxis(x, 1, -1) if self.channels_last else x
+
+    def geometry(self, sizes: Sequence[int], taps: Sequence[int]) -> Geometry:
+        before = after = [0] * len(sizes)
+        if self._padding == "EXPLICIT":
+            before, after = self.spatial(self._explicit[::2]), self.spatial(self._explicit[1::2])
+        elif self._padding == "SAME":
+            totals = [
+                max((size - 1) // stride * stride + (n - 1) * dilation + 1 - size, 0)
+                for size, n, stride, dilation in zip(sizes, taps, self._stride, self._dilation, strict=True)
+            ]
+            before, after = [total // 2 for total in totals], [total - total // 2 for total in totals]
+        return Geometry(self._stride, self._dilation, before, after)
+
+
+def _weight(node: Node, filters: Array, channels: int) -> tuple[Array, int]:
+    """From [*taps, in, out], or a depthwise [*taps, in, multiplier], to our layout and the group count."""
+    if node.op.type.startswith("Depthwise"):
+        filters = filters.reshape(*filters.shape[:-2], 1, -1)
+    return np.moveaxis(filters, (-1, -2), (0, 1)), max(channels // max(filters.shape[-2], 1), 1)
+
+
+def convolve(node: Node, x: Array, filters: Array, geometry: Geometry, channels_last: bool) -> Array:
+    weight, groups = _weight(node, filters, x.shape[1])
+    return convolution.convolve(x, weight, None, geometry, groups, channels_last)
+
+
+@family.kernel("Conv2D Conv3D DepthwiseConv2dNative", fresh=True)
+def forward(node: Node) -> Kernel:
+    layout = Layout(node)
+
+    def run(x: Array, filters: Array) -> Array:
+        x = layout.inward(x)
+        geometry = layout.geometry(x.shape[2:], filters.shape[:-2])
+        return layout.outward(convolve(node, x, filters, geometry, layout.channels_last))
+
+    return run
+
+
+@family.kernel("Conv2DBackpropInput Conv3DBackpropInputV2 DepthwiseConv2dNativeBackpropInput")
+def transposed(node: Node) -> Kernel:
+    layout = Layout(node)
+
+    def run(shape: Array, filters: Array, grad: Array) -> Array:
+        sizes, grad = layout.spatial(shape.tolist()), layout.inward(grad)
+        weight, groups = _weight(node, filters, int(shape[-1 if layout.channels_last else 1]))
+        geometry = layout.geometry(sizes, weight.shape[2:])
+        if geometry.output_sizes(sizes, weight.shape[2:]) != list(grad.shape[2:]):
+            raise ValueError(
+                f"an output of size {sizes} does not fit an input of size {list(grad.shape[2:])}"
+            )
+        return layout.outward(
+            convolution.convolve_transposed(grad, weight, None, geometry, sizes, groups, layout.channels_last)
+        )
+
+    return run
+
+
+@family.kernel("Conv2DBackpropFilter Conv3DBackpropFilterV2 DepthwiseConv2dNativeBackpropFilter")
+def filter_gradient(node: Node) -> Kernel:
+    layout = Layout(node)
+
+    def run(x: Array, shape: Array, grad: Array) -> Array:
+        x, (*taps, inputs, _) = layout.inward(x), shape.tolist()
+        groups = inputs if node.op.type.startswith("Depthwise") else x.shape[1] // inputs
+        geometry = layout.geometry(x.shape[2:], taps)
+        result = convolution.weight_gradient(x, layout.inward(grad), geometry, taps, groups)
+        return np.moveaxis(result, (0, 1), (-1, -2)).reshape(shape.tolist())
+
+    return run
