@@ -1,15 +1,17 @@
 """Invariant TensorFlow and Keras: `function` in place of `tf.function`, and `wrap` for a Keras model."""
 
-try:
-    import tensorflow  # noqa: F401
-except ModuleNotFoundError as error:
-    if error.name != "tensorflow":
-        raise
-    raise ModuleNotFoundError(
-        "samebits.tensorflow needs TensorFlow: pip install 'samebits[tensorflow]'", name="tensorflow"
-    ) from None
-
 from typing import TYPE_CHECKING
+
+from samebits import _extras
+
+with _extras.needs("tensorflow", "samebits.tensorflow"):
+    import tensorflow as _tensorflow
+
+    _extras.check_release(_tensorflow)
+
+    import keras as _keras
+
+    _extras.check_release(_keras)
 
 from samebits._lazy import lazy_names
 from samebits.tensorflow._function import function

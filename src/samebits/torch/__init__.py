@@ -2,19 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-try:
-    import torch as _torch
-except ModuleNotFoundError as error:
-    if error.name != "torch":
-        raise
-    raise ModuleNotFoundError(
-        "samebits.torch needs PyTorch; install it with: pip install torch", name="torch"
-    ) from None
+from samebits import _extras
 
-if not hasattr(_torch.overrides, "redispatch_function"):
-    raise ImportError(
-        f"samebits.torch needs PyTorch 2.13 or newer, not {_torch.__version__}; run: pip install -U torch"
-    )
+with _extras.needs("torch", "samebits.torch"):
+    import torch as _torch
+
+    _extras.check_release(_torch)
 
 from samebits._lazy import lazy_names
 from samebits.torch._block import invariant
