@@ -1,4 +1,4 @@
-"""The closed world: what `function` does with each op type. The modules in `ops` fill it in.
+"""The closed world: what `function` does with each op type. The modules in `_ops` fill it in.
 
 An op without an entry runs on stock TensorFlow if it touches only integers, booleans and strings, and is
 refused otherwise.
@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
+from samebits._ops.registry import Registry
 from samebits.tensorflow._graph import Node
 
 # Takes an op's inputs as arrays. Returns its result, or a sequence unless the op has exactly one.
@@ -38,14 +39,7 @@ class Unsupported(Exception):
     """A builder does not cover this node. The text continues "OpType ...", as in "has no ..."."""
 
 
-ENTRIES: dict[str, Entry] = {}
-
-
-def _add(names: str, entry: Entry) -> None:
-    for name in names.split():
-        if name in ENTRIES:
-            raise AssertionError(f"{name} is defined twice")
-        ENTRIES[name] = entry
+ENTRIES: Registry[Entry] = Registry()
 
 
 class Family:
@@ -56,10 +50,10 @@ class Family:
 
     def stock(self, names: str) -> None:
         """Ops that only copy values, so that TensorFlow's own kernels may run them."""
-        _add(names, Entry(Kind.EXACT, self._name, lambda node: NotImplemented))
+        ENTRIES.add(names, Entry(Kind.EXACT, self._name, lambda node: NotImplemented))
 
     def refuse(self, names: str, reason: str) -> None:
-        _add(names, Entry(Kind.REFUSED, self._name, reason=reason))
+        ENTRIES.add(names, Entry(Kind.REFUSED, self._name, reason=reason))
 
     def exact(self, names: str) -> Callable[[_B], _B]:
         return self._decorator(names, Kind.EXACT, False)
@@ -70,11 +64,11 @@ class Family:
     def plain(self, kind: Kind, **kernels: Kernel) -> None:
         """Ops whose attributes do not matter."""
         for name, kernel in kernels.items():
-            _add(name, Entry(kind, self._name, _always(kernel)))
+            ENTRIES.add(name, Entry(kind, self._name, _always(kernel)))
 
     def _decorator(self, names: str, kind: Kind, fresh: bool) -> Callable[[_B], _B]:
         def register(build: _B) -> _B:
-            _add(names, Entry(kind, self._name, build, fresh))
+            ENTRIES.add(names, Entry(kind, self._name, build, fresh))
             return build
 
         return register

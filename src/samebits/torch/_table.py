@@ -1,4 +1,4 @@
-"""The closed world: what the mode does with each op. The modules in `ops` fill it in.
+"""The closed world: what the mode does with each op. The modules in `_ops` fill it in.
 
 A name is an aten op ("add", for all its overloads), one overload ("max.dim"), or "namespace.op". In-place,
 `out=` and `_foreach_` forms need no entry: they are derived from the functional op.
@@ -8,6 +8,8 @@ import enum
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
+
+from samebits._ops.registry import Registry
 
 Handler: TypeAlias = Callable[..., Any]
 _H = TypeVar("_H", bound=Handler)
@@ -36,7 +38,7 @@ class Unsupported(Exception):
     """A handler does not cover these arguments. The text continues "aten.op ...", as in "has no ..."."""
 
 
-ENTRIES: dict[str, Entry] = {}
+ENTRIES: Registry[Entry] = Registry()
 
 # Decompositions that take over from an op's handler when a tensor is complex, by the op's bare name.
 COMPLEX: dict[str, Handler] = {}
@@ -46,13 +48,6 @@ COMPLEX: dict[str, Handler] = {}
 FUNCTIONS: dict[Any, Handler] = {}
 
 
-def _add(names: str, entry: Entry) -> None:
-    for name in names.split():
-        if name in ENTRIES:
-            raise AssertionError(f"{name} is defined twice")
-        ENTRIES[name] = entry
-
-
 class Family:
     """Adds the entries of one family of ops. `names` are separated by white space."""
 
@@ -60,10 +55,10 @@ class Family:
         self._name = name
 
     def exact(self, names: str) -> None:
-        _add(names, Entry(Kind.EXACT, self._name))
+        ENTRIES.add(names, Entry(Kind.EXACT, self._name))
 
     def refuse(self, names: str, reason: str) -> None:
-        _add(names, Entry(Kind.REFUSED, self._name, reason=reason))
+        ENTRIES.add(names, Entry(Kind.REFUSED, self._name, reason=reason))
 
     def kernel(self, names: str, *, integers: bool = False, takes_out: bool = False) -> Callable[[_H], _H]:
         """The handler may return NotImplemented where the stock op is exact for its arguments."""
@@ -74,7 +69,7 @@ class Family:
 
     def _decorator(self, names: str, kind: Kind, integers: bool, takes_out: bool) -> Callable[[_H], _H]:
         def register(handler: _H) -> _H:
-            _add(names, Entry(kind, self._name, handler, integers, takes_out))
+            ENTRIES.add(names, Entry(kind, self._name, handler, integers, takes_out))
             return handler
 
         return register
