@@ -3,7 +3,7 @@
 Trains an LSTM on S&P 500 prices, saves it and loads it again. Then 100 days arrive one at a time, and each
 day the whole history is predicted anew, at another batch size.
 
-Needs `pip install 'samebits[tensorflow]' arch`.
+Needs `pip install ".[tensorflow]" arch`.
 """
 
 import itertools

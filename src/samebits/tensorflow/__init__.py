@@ -18,8 +18,9 @@ from samebits.tensorflow._function import function
 
 if TYPE_CHECKING:
     from samebits.tensorflow import data, random
+    from samebits.tensorflow._locate import locate
     from samebits.tensorflow._wrap import wrap
 
 __getattr__ = lazy_names(__name__, wrap="_wrap:wrap", locate="_locate:locate", random="random", data="data")
 
-__all__ = ["data", "function", "random", "wrap"]
+__all__ = ["data", "function", "locate", "random", "wrap"]
