@@ -1,13 +1,13 @@
 """Where an op was called from: the module's path in its model, and the user's source line."""
 
 import os
-import sys
 import sysconfig
-import traceback
 from types import FrameType
 from typing import NamedTuple
 
 import torch
+
+from samebits.torch import _internals
 
 _FRAMEWORK = tuple(os.path.dirname(path) + os.sep for path in (torch.__file__, os.path.dirname(__file__)))
 _INSTALLED = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")})
@@ -20,7 +20,7 @@ class Callsite(NamedTuple):
 
 
 def find_callsite() -> Callsite:
-    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+    frames = list(_internals.frames())
     outside = [frame for frame in frames if not frame.f_code.co_filename.startswith((*_FRAMEWORK, "<frozen"))]
     own = [frame for frame in outside if not frame.f_code.co_filename.startswith(_INSTALLED)]
     return Callsite(_module_path(frames), _first_line(outside), _first_line(own))
@@ -41,7 +41,7 @@ def _first_line(frames: list[FrameType]) -> str | None:
 def _module_path(frames: list[FrameType]) -> str | None:
     # Reading the stack costs nothing until something needs it, unlike hooks on every module.
     owners = (frame.f_locals.get("self") for frame in frames if frame.f_code.co_varnames[:1] == ("self",))
-    modules = [owner for owner in owners if isinstance(owner, torch.nn.Module) and "_modules" in vars(owner)]
+    modules = [x for x in owners if isinstance(x, torch.nn.Module) and _internals.is_initialised(x)]
     for outer in reversed(modules):
         for path, module in outer.named_modules():
             if module is modules[0] and path:

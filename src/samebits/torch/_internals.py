@@ -1,20 +1,25 @@
 """Every use of torch's private interfaces, so that a new release has one file to be checked against."""
 
+import inspect
 import sys
-import traceback
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 import torch.utils._device
+import torch.utils.checkpoint
+from torch import Tensor
 from torch._ops import OpOverload
 from torch.autograd import forward_ad
+from torch.nn.modules.batchnorm import _BatchNorm as BatchNorm
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from samebits import _core
 
-__all__ = ["Op", "TorchDispatchMode", "tree_leaves"]
+__all__ = ["BatchNorm", "Op", "TorchDispatchMode", "tree_leaves"]
 
 Op: TypeAlias = OpOverload
 
@@ -34,12 +39,28 @@ _is_forward_grad_enabled = torch._C._is_fwd_grad_enabled
 _is_any_autocast_enabled = torch._C._is_any_autocast_enabled
 _is_tracing = torch._C._is_tracing
 _is_neg = torch.Tensor.is_neg
+fused_attention = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
 library_path: str = torch._C.__file__
 einsum_left_to_right: Callable[..., torch.Tensor] = torch._VF.einsum  # type: ignore[attr-defined]
 
 
+class BareDispatchMode(TorchDispatchMode):
+    """Without torch's guard against the compiler, which costs microseconds an op. See hide_from_compiler."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+
 def pop_dispatch_mode() -> None:
     torch._C._pop_torch_dispatch_stack(None)
+
+
+@contextmanager
+def no_modes() -> Iterator[None]:
+    """For moving bytes and calling the core from above autograd."""
+    with no_function_modes(), no_dispatch_modes():
+        yield
 
 
 def dispatch_modes() -> list[Any]:
@@ -84,7 +105,11 @@ def sequence_number(node: Any = None) -> int:
     return torch._C._autograd._get_sequence_nr() if node is None else node._sequence_nr()
 
 
-def base_of(x: torch.Tensor) -> torch.Tensor | None:
+def is_initialised(module: torch.nn.Module) -> bool:
+    return "_modules" in vars(module)
+
+
+def base_of(x: Tensor) -> Tensor | None:
     return x._base
 
 
@@ -102,11 +127,18 @@ def run_script_unfused(call: Callable[[], Any]) -> tuple[Any, bool]:
     return result, graph is not None and any(graph.findAllNodes(group) for group in groups)
 
 
+def frames() -> Iterator[FrameType]:
+    """This thread's stack, innermost first."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
 def default_device_is_meta() -> bool:
     """`with torch.device(...)` is a function mode, off its stack while an op runs; its frame shows it."""
     code = torch.utils._device.DeviceContext.__torch_function__.__code__
-    frames = traceback.walk_stack(sys._getframe())
-    return any(frame.f_code is code and frame.f_locals["self"].device.type == "meta" for frame, _ in frames)
+    return any(frame.f_code is code and frame.f_locals["self"].device.type == "meta" for frame in frames())
 
 
 def op_name(op: Op) -> tuple[str, str]:
@@ -158,6 +190,70 @@ def run_composite(op: Op, *args: Any, **kwargs: Any) -> Any:
 
 def hide_from_compiler(function: Callable[..., Any]) -> None:
     """Keeps torch.compile from tracing `function` and what it calls, at no cost for each call."""
-    frames = sys.modules["torch._C._dynamo.eval_frame"]
-    skip = frames._FrameAction.SKIP
-    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    dynamo = sys.modules["torch._C._dynamo.eval_frame"]
+    skip = dynamo._FrameAction.SKIP
+    dynamo.set_code_exec_strategy(function.__code__, dynamo._FrameExecStrategy(skip, skip))
+
+
+# For `seeded`, `rnn` and `distributed`.
+
+no_subclass_hooks = torch._C.DisableTorchFunctionSubclass
+pack_padded = torch._pack_padded_sequence
+pad_packed = torch._pad_packed_sequence
+
+_PAD_PACKED_CODE = inspect.unwrap(torch.nn.utils.rnn.pad_packed_sequence).__code__
+_REENTRANT_CODE = torch.utils.checkpoint.CheckpointFunction.forward.__code__
+_CHECKPOINT_CODE = inspect.unwrap(torch.utils.checkpoint.checkpoint).__code__
+
+
+def caller_is_in(package: str) -> bool:
+    """Whether the function that asks was called from this module or package."""
+    return f"{sys._getframe(2).f_globals.get('__name__')}.".startswith(f"{package}.")
+
+
+def is_global(generator: torch.Generator | None) -> bool:
+    """The dispatcher hands a mode a new Python object for the same generator."""
+    return generator is None or generator._cdata == torch.default_generator._cdata  # type: ignore[attr-defined]
+
+
+def times_written(x: Tensor) -> int:
+    return 0 if x.is_inference() else x._version
+
+
+def shares_memory(x: Tensor) -> bool:
+    """Whether another tensor uses this one's storage. The storage's Python object is one more user."""
+    storage = x.untyped_storage()
+    return torch._C._storage_Use_Count(storage._cdata) > 2
+
+
+def total_length_is_left_open() -> bool:
+    """The op under `pad_packed_sequence` gets the longest length for None: only the frame can tell."""
+    return any(f.f_code is _PAD_PACKED_CODE and f.f_locals["total_length"] is None for f in frames())
+
+
+def packing_in(frame: FrameType) -> tuple[Tensor, Tensor | None] | None:
+    """The batch sizes and the rows' order, if the frame is a recurrent layer's forward on packed data."""
+    names = frame.f_locals
+    return None if names.get("batch_sizes") is None else (names["batch_sizes"], names.get("sorted_indices"))
+
+
+class Recomputation(NamedTuple):
+    """Where an open checkpoint keeps the function that it will run again."""
+
+    holder: Any
+    attribute: str
+
+    def get(self) -> Callable[..., Any]:
+        return getattr(self.holder, self.attribute)
+
+    def set(self, function: Callable[..., Any]) -> None:
+        setattr(self.holder, self.attribute, function)
+
+
+def recomputation_in(frame: FrameType) -> Recomputation | None:
+    if frame.f_code is _REENTRANT_CODE:
+        return Recomputation(frame.f_locals["ctx"], "run_function")
+    if frame.f_code is _CHECKPOINT_CODE and (steps := frame.f_locals.get("gen")) is not None:
+        holder = steps.gi_frame and steps.gi_frame.f_locals.get("new_frame")
+        return None if holder is None else Recomputation(holder, "recompute_fn")
+    return None

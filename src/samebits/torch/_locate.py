@@ -80,12 +80,6 @@ def locate(model: Callable[..., Any], x: Any, *, axis: int = 0) -> Report:
     return locate_with(_Tracer(model), model, x, axis)
 
 
-@contextmanager
-def _no_modes() -> Iterator[None]:
-    with _internals.no_function_modes(), _internals.no_dispatch_modes():
-        yield
-
-
 def _is_readable(value: Any) -> bool:
     return (
         type(value) in _internals.PLAIN_TYPES
@@ -130,7 +124,7 @@ class _Tracer:
     def _run(self, listener: Listener, op: Op, args: Any, kwargs: Any, run: Callable[[], Any]) -> Any:
         full_name = _internals.op_name(op)[0]
         name = full_name.removesuffix("_")
-        with _no_modes():
+        with _internals.no_modes():
             given = {key: value for key, value in kwargs.items() if key not in _internals.out_arguments(op)}
             inputs = list(_routes.tensors_in(args[1:] if name in _FILLS else args, given))
             data = [tensor for tensor in inputs if not self._is_weight(tensor)]
@@ -142,10 +136,10 @@ class _Tracer:
         if isinstance(listener, PrecisionWatch):
             listener.has_half_weights |= any(x.dtype in _HALVES and self._is_weight(x) for x in inputs)
             return self._watch(listener, site, op, args, given, run)
-        with _no_modes():
+        with _internals.no_modes():
             seen = [see(operand) for operand in self._operands(data)]
         result = run()
-        with _no_modes():
+        with _internals.no_modes():
             outputs = _internals.tree_leaves(result)
             floats = {x.dtype for x in (*inputs, *outputs) if isinstance(x, Tensor) and x.is_floating_point()}
             listener(Event(site, seen, self._operands(outputs), name in _MOVES and len(floats) < 2))
@@ -161,7 +155,7 @@ class _Tracer:
             or _internals.out_arguments(op)
             or (torch.Tag.nondeterministic_seeded in op.tags and "attention" not in name)
         )
-        with _no_modes():
+        with _internals.no_modes():
             if name.endswith("_") and args and _is_readable(args[0]):
                 args = (args[0].clone(), *args[1:])
             moves = name in _MOVES - {"_to_copy"}
@@ -179,7 +173,7 @@ class _Tracer:
                 outputs = op(*rebuild(args, convert), **rebuild(kwargs, convert))
             return [as_array(x) for x in _internals.tree_leaves(outputs) if _is_readable(x)]
 
-        with _no_modes(), torch.no_grad():
+        with _internals.no_modes(), torch.no_grad():
             outputs = [x.values for x in self._operands(_internals.tree_leaves(result))]
             watch.observe(site, inputs, outputs)
             if recomputes and inputs and not _drops_out(name, args, kwargs):

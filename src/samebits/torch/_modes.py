@@ -16,7 +16,7 @@ from samebits._errors import UnsupportedError
 from samebits.torch import _internals, _routes, _torchscript
 from samebits.torch._backward import GraphWatch
 from samebits.torch._callsite import describe_callsite
-from samebits.torch._internals import Op, TorchDispatchMode
+from samebits.torch._internals import Op
 from samebits.torch._shortcuts import SHORTCUTS
 from samebits.torch._table import FUNCTIONS, Unsupported
 
@@ -43,11 +43,7 @@ class _ThreadState(threading.local):
 state = _ThreadState()
 
 
-class DispatchMode(TorchDispatchMode):
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # torch's wrapper costs microseconds an op; hide_from_compiler below does its job
-
+class DispatchMode(_internals.BareDispatchMode):
     def __init__(self, closed_blocks: Sequence[OpenBlock] = ()) -> None:
         """`closed_blocks` are those that built the graph whose backward pass this mode is for."""
         super().__init__()

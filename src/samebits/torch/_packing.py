@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 import samebits.torch._ops  # noqa: F401 (fills the table)
-from samebits.torch import _split_internals as internals
+from samebits.torch import _internals as internals
 from samebits.torch._table import FUNCTIONS, replaces
 
 _FORMAT_VERSION = 1

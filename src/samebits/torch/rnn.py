@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
 from samebits.random._arguments import integer
-from samebits.torch import _internals, _packing, _split_internals
+from samebits.torch import _internals, _packing
 
 __all__ = ["pack", "unpack"]
 
@@ -37,7 +37,7 @@ def pack(x: Tensor, lengths: Tensor | ArrayLike | None = None, batch_first: bool
     live = order[: np.count_nonzero(counts)]
     if len(live):
         longest_first = x.index_select(row_axis, torch.as_tensor(live, device=x.device))
-        data, sizes = _split_internals.pack_padded(longest_first, torch.from_numpy(counts[live]), batch_first)
+        data, sizes = _internals.pack_padded(longest_first, torch.from_numpy(counts[live]), batch_first)
     else:
         data, sizes = x.flatten(0, 1)[:0], torch.from_numpy(counts[:0])
     return PackedSequence(

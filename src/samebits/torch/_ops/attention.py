@@ -39,7 +39,7 @@ def long_attention(
     if not _internals.are_plain((query, key, value, attn_mask)):
         return NotImplemented
     lead = (None,) * (4 - query.ndim)
-    result, _ = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
+    result, _ = _internals.fused_attention(
         query[lead], key[lead], value[lead], 0.0, is_causal, attn_mask=attn_mask, scale=scale
     )
     return result if query.ndim == 4 else result.reshape(*query.shape[:-1], value.shape[-1]).contiguous()

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from samebits._errors import UnsupportedError
 from samebits.random._arguments import as_words, checked_rows, checked_step, integer
 from samebits.random._draw import Draw
-from samebits.torch import _internals, _split_internals
+from samebits.torch import _internals
 from samebits.torch._block import invariant
 from samebits.torch._callsite import describe_callsite
 from samebits.torch._modes import state
@@ -149,7 +149,7 @@ class _Run:
     def __call__(
         self, op: _internals.Op, args: tuple[Any, ...], kwargs: dict[str, Any], usual: Callable[[], Any]
     ) -> Any:
-        if not _split_internals.is_global(kwargs.get("generator")):
+        if not _internals.is_global(kwargs.get("generator")):
             return usual()
         name = _internals.op_name(op)[0]
         if handler := draws.HANDLERS.get(name):
@@ -247,7 +247,7 @@ class _Run:
 
 def _packed_indices(around: Surroundings) -> tuple[NDArray[np.intp], NDArray[np.intp], int]:
     """The position and the row of each item of packed data, and the number of rows."""
-    packing = around.innermost and _split_internals.packing_in(around.innermost)
+    packing = around.innermost and _internals.packing_in(around.innermost)
     if not packing:
         raise Unclear("it is packed data from outside nn.LSTM, nn.GRU and nn.RNN")
     sizes = np.array(packing[0].tolist())

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 from torch.nn import Module
 
 from samebits._errors import UnsupportedError
-from samebits.torch import _split_internals as internals
+from samebits.torch import _internals as internals
 
 
 class Site(NamedTuple):

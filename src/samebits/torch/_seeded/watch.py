@@ -11,7 +11,7 @@ from torch.nn import Parameter
 from torch.overrides import TorchFunctionMode
 
 from samebits.torch import _internals
-from samebits.torch._split_internals import caller_is_in
+from samebits.torch._internals import caller_is_in
 
 _TRANSPOSES = {torch.t, Tensor.t} | frozenset(
     getattr(owner, name)

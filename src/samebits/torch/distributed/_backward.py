@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from samebits import _core
 from samebits._errors import UnsupportedError
 from samebits.torch._bridge import FLOATS
-from samebits.torch._split_internals import no_modes, shares_memory
+from samebits.torch._internals import no_modes, shares_memory
 from samebits.torch.distributed import _tree
 from samebits.torch.distributed._peers import Peers
 from samebits.torch.distributed._work import Work, together

@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from samebits.torch._split_internals import no_modes
+from samebits.torch._internals import no_modes
 
 _TAG = 0x5AB175  # apart from the user's own messages
 _FIRST_MESSAGE = 1024

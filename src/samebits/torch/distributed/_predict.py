@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from samebits.torch._split_internals import no_modes
+from samebits.torch._internals import no_modes
 from samebits.torch.distributed import _tree
 from samebits.torch.distributed._peers import Peers
 from samebits.torch.distributed._work import Work, together

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from samebits._errors import UnsupportedError
 from samebits.random._arguments import checked_rows, integer
-from samebits.torch import _split_internals as internals
+from samebits.torch import _internals as internals
 from samebits.torch._block import invariant
 from samebits.torch._modes import state
 from samebits.torch.distributed._peers import Peers
