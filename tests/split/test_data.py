@@ -1,5 +1,6 @@
 """The sampler and the dataset wrapper."""
 
+import io
 import json
 import random
 
@@ -31,13 +32,14 @@ def test_shares_make_up_each_batch_once_and_resume_anywhere(size, batch_size, wo
     for sampler in samplers:
         sampler.load_state_dict(saved)
     joined = [[key for share in shares for key in share] for shares in zip(*samplers, strict=True)]
-    assert joined == batches[after + 1 :] and len(samplers[0]) == len(joined)
+    assert joined == batches[after + 1 :]
+    assert len(samplers[0]) == len(batches), "a schedule that is sized by it must not change"
 
 
 def test_the_order_is_the_streams_permutation():
     for epoch, batch in enumerate(Sampler(30, 30, seed=5, epochs=2)):
         assert batch.ids == sb.random.Stream(5).permutation("samebits.sampler", 30, step=epoch).tolist()
-    assert [batch.ids for batch in Sampler(5, 3, seed=5, shuffle=False)] == [[0, 1, 2], [3, 4]]
+    assert [batch.ids for batch in Sampler(5, 3, seed=5, epochs=1, shuffle=False)] == [[0, 1, 2], [3, 4]]
 
 
 def examples(sampler, workers=0):
@@ -87,17 +89,44 @@ def test_loading_leaves_the_generators_and_an_open_block_alone():
 
 def test_the_default_collation_feeds_seeded():
     model = torch.nn.Dropout()
-    ids, steps, x = next(iter(DataLoader(Dataset(Noisy(), seed=2), batch_sampler=Sampler(10, 4, seed=0))))
+    ids, steps, x = next(
+        iter(DataLoader(Dataset(Noisy(), seed=2), batch_sampler=Sampler(10, 4, seed=0, epochs=1)))
+    )
     with sbt.seeded(model, 0, step=steps, rows=ids):
         kept = model(x) != 0
     assert np.array_equal(kept, sb.random.Stream(0).bernoulli("", x.shape, step=0, rows=ids))
 
 
-@pytest.mark.parametrize(
-    "change", [{"version": 2}, {"size": 11}, {"batch_size": 5}, {"seed": 1}, {"shuffle": False}]
-)
+def test_a_newer_state_is_refused_whatever_it_holds():
+    with pytest.raises(ValueError, match=r"format 2.*upgrade"):
+        Sampler(10, 4, seed=0, epochs=1).load_state_dict({"version": 2})
+
+
+def test_the_state_is_plain_even_if_the_arguments_are_not():
+    state = Sampler(
+        np.int64(10), torch.tensor(4), seed=np.uint64(2**63), epochs=1, shuffle=np.True_
+    ).state_dict(after=torch.tensor(1))
+    assert set(map(type, state.values())) == {int, bool}
+    torch.save(state, file := io.BytesIO())
+    assert torch.load(io.BytesIO(file.getvalue())) == state
+
+
+def test_a_loaders_batches_feed_backward():
+    dataset, model = Dataset(Noisy(), seed=2), torch.nn.Linear(22, 1)
+    loader = DataLoader(dataset, batch_sampler=Sampler(10, 7, seed=0, epochs=1), collate_fn=collate)
+    ids, step, x = next(iter(loader))
+
+    def gradient(load):
+        sbt.distributed.backward(model, lambda part: (model(load(part)).square().sum(), len(part)), ids, 2)
+        return sb.digest(model.weight.grad)
+
+    own_rows_only = gradient(lambda part: collate([dataset[row, step] for row in part]).data)
+    assert gradient(lambda part: x[torch.isin(ids, part)]) == own_rows_only
+
+
+@pytest.mark.parametrize("change", [{"size": 11}, {"batch_size": 5}, {"seed": 1}, {"shuffle": False}])
 def test_a_state_from_another_sampler_is_refused(change):
-    sampler = Sampler(10, 4, seed=0)
+    sampler = Sampler(10, 4, seed=0, epochs=1)
     assert sampler.state_dict(after=0)["version"] == 1
     with pytest.raises(ValueError, match=next(iter(change))):
         sampler.load_state_dict(sampler.state_dict(after=0) | change)
@@ -109,9 +138,9 @@ def test_bad_input_is_named():
     with pytest.raises(TypeError, match="indexable"):
         Dataset(iter([]), seed=0)
     with pytest.raises(ValueError, match="rank must be below"):
-        Sampler(10, 4, seed=0, rank=2, world_size=2)
+        Sampler(10, 4, seed=0, epochs=1, rank=2, world_size=2)
     with pytest.raises(ValueError, match="not a sampler's state"):
-        Sampler(10, 4, seed=0).load_state_dict({})
+        Sampler(10, 4, seed=0, epochs=1).load_state_dict({})
 
 
 def test_no_examples_have_no_step():

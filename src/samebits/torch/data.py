@@ -1,6 +1,7 @@
 """An input pipeline that tells each example its id and its step, and resumes at any world size."""
 
 import random
+import reprlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
@@ -30,7 +31,7 @@ class Example(NamedTuple):
 
 
 class Batch(list[_T]):
-    """One step's (id, step) keys, or its examples. It knows its step even where a rank's share is empty."""
+    """What a `Sampler` yields: a list of (id, step) keys, which knows its `step` even if it is empty."""
 
     def __init__(self, items: Iterable[_T], step: int) -> None:
         super().__init__(items)
@@ -47,6 +48,9 @@ class Sampler(torch.utils.data.Sampler[Batch[tuple[int, int]]]):
     Each epoch holds every id once, so its last batch may be short. By default the sampler yields whole
     batches, as `distributed.backward` wants them. With `rank` and `world_size` it yields that rank's share of
     each, which may be empty: no row is repeated to fill a rank.
+
+    Iterating again repeats the same steps, so loop once. `len` counts the steps of the whole run, also after
+    `load_state_dict`, so that a schedule which is sized by it does not change on resuming.
     """
 
     def __init__(
@@ -55,7 +59,7 @@ class Sampler(torch.utils.data.Sampler[Batch[tuple[int, int]]]):
         batch_size: int,
         *,
         seed: int,
-        epochs: int = 1,
+        epochs: int,
         shuffle: bool = True,
         rank: int = 0,
         world_size: int = 1,
@@ -69,7 +73,7 @@ class Sampler(torch.utils.data.Sampler[Batch[tuple[int, int]]]):
         self._start, self._stop = 0, integer("epochs", epochs, 0) * self._steps_in_epoch
 
     def __len__(self) -> int:
-        return max(self._stop - self._start, 0)
+        return self._stop
 
     def __iter__(self) -> Iterator[Batch[tuple[int, int]]]:
         order = None
@@ -88,7 +92,6 @@ class Sampler(torch.utils.data.Sampler[Batch[tuple[int, int]]]):
 
     def _identity(self) -> dict[str, int]:
         return {
-            "version": _STATE_VERSION,
             "size": self._size,
             "batch_size": self._batch_size,
             "seed": self._stream.seed,
@@ -97,16 +100,21 @@ class Sampler(torch.utils.data.Sampler[Batch[tuple[int, int]]]):
 
     def state_dict(self, *, after: int) -> dict[str, int]:
         """A few integers to go on from after this step. A loader reads ahead, so only you know the step."""
-        return {**self._identity(), "next_step": checked_step(after) + 1}
+        return {"version": _STATE_VERSION, **self._identity(), "next_step": integer("after", after, 0) + 1}
 
     def load_state_dict(self, saved: Mapping[str, int]) -> None:
         """The world size and the number of epochs may have changed; nothing else may."""
-        if not isinstance(saved, Mapping) or not {"version", "next_step"} <= saved.keys():
-            raise ValueError(f"this is not a sampler's state: {saved!r}")
+        if not isinstance(saved, Mapping) or "version" not in saved:
+            raise ValueError(f"this is not a sampler's state: {reprlib.repr(saved)}")
+        if saved["version"] != _STATE_VERSION:
+            raise ValueError(
+                f"the saved sampler has format {saved['version']!r}, and this release reads format "
+                f"{_STATE_VERSION}; upgrade samebits"
+            )
         for key, own in self._identity().items():
             if saved.get(key) != own:
                 raise ValueError(f"the saved sampler has {key}={saved.get(key)!r}, but this one has {own!r}")
-        self._start = integer("next_step", saved["next_step"], 0)
+        self._start = integer("next_step", saved.get("next_step"), 0)
 
 
 class Dataset(torch.utils.data.Dataset[Example]):
@@ -141,6 +149,7 @@ class Dataset(torch.utils.data.Dataset[Example]):
     def __getitems__(self, keys: list[tuple[int, int]]) -> list[Example]:
         with _global_generators_kept(), self._block:
             examples = [self._load(key) for key in keys]
+        # The step of an empty share has to reach `collate`.
         return Batch(examples, keys.step) if isinstance(keys, Batch) else examples
 
     def _load(self, key: tuple[int, int]) -> Example:
