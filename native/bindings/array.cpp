@@ -34,6 +34,7 @@ struct TensorKind {
 struct NumpyKind {
   nb::handle ndarray, generic, empty, dtype;
   nb::handle dtypes[kDTypeCount];
+  nb::handle bfloat16_stand_in;
 } numpy;
 
 std::optional<DType> find_dtype(char kind, int64_t size) {
@@ -79,7 +80,14 @@ nb::object to_tuple(const Dims& values, int64_t scale = 1) {
 
 nb::handle numpy_dtype(DType dtype) {
   nb::handle& cached = numpy.dtypes[static_cast<int>(dtype)];
-  if (!cached) cached = numpy.dtype(name_of(dtype)).release();
+  if (cached) return cached;
+  try {
+    cached = numpy.dtype(name_of(dtype)).release();
+  } catch (const nb::python_error& error) {
+    // NumPy knows bfloat16 only once ml_dtypes is imported.
+    if (dtype != DType::bfloat16 || !numpy.bfloat16_stand_in || !error.matches(PyExc_TypeError)) throw;
+    return numpy.bfloat16_stand_in;
+  }
   return cached;
 }
 
@@ -251,7 +259,7 @@ Array Array::create(const Dims& new_shape, DType new_dtype, const Dims* new_stri
 void bind_arrays(nb::module_& m) {
   const nb::module_ np = nb::module_::import_("numpy");
   const auto keep = [&](const char* name) { return nb::object(np.attr(name)).release(); };
-  numpy = {keep("ndarray"), keep("generic"), keep("empty"), keep("dtype"), {}};
+  numpy = {keep("ndarray"), keep("generic"), keep("empty"), keep("dtype"), {}, {}};
 
   nb::enum_<DType> dtypes(m, "DType");
 #define SB_VALUE(name) dtypes.value(#name, DType::name);
@@ -264,6 +272,7 @@ void bind_arrays(nb::module_& m) {
     return count_floats(values, types, is_lazy, 0, floats) ? floats : -1;
   };
   m.def("count_floats", count, nb::arg("values"), nb::arg("types"), nb::arg("is_lazy") = nb::none());
+  m.def("stand_in_for_bfloat16", [](nb::object dtype) { numpy.bfloat16_stand_in = dtype.release(); });
   m.def("dtype_of", [](nb::handle x) { return Array(x).dtype; });
   m.def("empty", [](nb::handle like, const std::vector<int64_t>& shape, DType dtype) {
     check_rank(static_cast<int>(std::min<size_t>(shape.size(), kMaxDims)));

@@ -52,6 +52,9 @@ def count_floats(
 ) -> int:
     """In nested tuples and lists; -1 unless each tensor is readable, of one of `types`, and not lazy."""
 
+def stand_in_for_bfloat16(dtype: object, /) -> None:
+    """The NumPy dtype of bfloat16 results while NumPy has none of that name."""
+
 def dtype_of(x: _Array, /) -> DType: ...
 def empty(like: _Array, shape: Sequence[int], dtype: DType, /) -> _Array: ...
 

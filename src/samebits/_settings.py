@@ -2,6 +2,8 @@
 
 import operator
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from samebits import _core
@@ -33,6 +35,19 @@ def info() -> dict[str, Any]:
         "available_isas": _core.available_isas(),
         "threads": _core.thread_count(),
     }
+
+
+@contextmanager
+def using(isa: str | None = None, threads: int | None = None) -> Iterator[None]:
+    """For tests: these settings, in the whole process. Afterwards, the thread count is a default again."""
+    isa_before, threads_before = _core.current_isa(), _core.thread_count()
+    _core.select_isa(isa or isa_before)
+    _core.set_thread_count(threads or threads_before, threads is not None)
+    try:
+        yield
+    finally:
+        _core.select_isa(isa_before)
+        _core.set_thread_count(threads_before, False)
 
 
 def _default_thread_count() -> int:

@@ -1,0 +1,46 @@
+"""One named computation, and the digest of its results."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from samebits._digest import digest
+from samebits._selftest.inputs import FLOATS, Inputs
+
+DIGITS = 16
+
+# Gives an array, a string or None, or nested lists and tuples of those.
+Recipe: TypeAlias = Callable[[Any], Any]
+
+
+class Case(NamedTuple):
+    name: str
+    dtype: str
+    recipe: Recipe
+    inputs: type[Inputs] = Inputs
+
+    def results(self) -> list[Any]:
+        return list(_flattened(self.recipe(self.inputs(self.name, self.dtype))))
+
+    def digest(self) -> str:
+        texts = (result if isinstance(result, str) else digest(result) for result in self.results())
+        return hashlib.sha256(" ".join(texts).encode()).hexdigest()[:DIGITS]
+
+
+def family(
+    name: str, recipes: Mapping[str, Recipe], dtypes: Sequence[str] = FLOATS, inputs: type[Inputs] = Inputs
+) -> list[Case]:
+    """Each recipe in each dtype, named family/recipe/dtype."""
+    return [
+        Case(f"{name}/{label}/{dtype}", dtype, recipe, inputs)
+        for label, recipe in recipes.items()
+        for dtype in dtypes
+    ]
+
+
+def _flattened(results: Any) -> Iterator[Any]:
+    if isinstance(results, list | tuple):
+        for result in results:
+            yield from _flattened(result)
+    elif results is not None:
+        yield results

@@ -1,0 +1,199 @@
+"""The frozen digests hold, and `samebits selftest` notices when they do not."""
+
+import importlib
+import json
+import pkgutil
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from variation import ISAS
+
+import samebits as sb
+from samebits import _core, _ops, _selftest
+from samebits._cli import main
+from samebits._selftest import digests
+from samebits._selftest.inputs import FLOATS, Inputs
+
+KNOWN = digests.read(digests.PATH)
+TOOL = runpy.run_path(str(Path(__file__).parents[2] / "tools/digests.py"))
+
+# Calls that no numeric case needs: they do no arithmetic.
+NOT_NUMERIC = {
+    "attach_openmp",
+    "available_isas",
+    "count_floats",
+    "current_isa",
+    "register_tensors",
+    "select_isa",
+    "set_thread_count",
+    "stand_in_for_bfloat16",
+    "thread_count",
+}
+
+# Lists what the cases never call. It wraps the functions before the cases are built, so it needs a process.
+UNREACHED = """
+import importlib, json, sys
+left = set()
+def watch(owner, name, label):
+    function = getattr(owner, name)
+    left.add(label)
+    setattr(owner, name, lambda *args, **kwargs: left.discard(label) or function(*args, **kwargs))
+for module, names in json.loads(sys.argv[1]).items():
+    module, _, kind = module.partition(":")
+    owner = importlib.import_module(module)
+    for name in names:
+        watch(getattr(owner, kind) if kind else owner, name, f"{module}.{name}")
+from samebits import _selftest
+for case in _selftest.cases_of("numpy"):
+    if not case.name.startswith(tuple(sys.argv[2:])):
+        case.results()
+print(json.dumps(sorted(left)))
+"""
+
+
+def python(*arguments):
+    return subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
+
+
+@pytest.fixture
+def few_cases(monkeypatch, tmp_path):
+    """The selftest on the thin products alone. Gives its digest file, to edit."""
+    cases = [case for case in _selftest.cases_of("numpy") if case.name.startswith("matmul/thin/")]
+    path = tmp_path / "digests.txt"
+    path.write_text("".join(f"{case.name} {KNOWN[case.name]}\n" for case in cases))
+    monkeypatch.setattr(_selftest, "cases_of", lambda part: cases)
+    monkeypatch.setattr(digests, "PATH", path)
+    return path
+
+
+def failures(capsys):
+    return [line for line in capsys.readouterr().out.splitlines() if line.startswith("FAILED")]
+
+
+def test_the_build_has_the_frozen_bits_with_numpy_alone():
+    blocked = "import sys; sys.modules.update(torch=None, tensorflow=None, ml_dtypes=None, pandas=None)"
+    result = python("-W", "error", "-c", f"{blocked}; import samebits.__main__", "selftest")
+    count = sum(_selftest.part_of(name) == "numpy" for name in KNOWN)
+    assert (result.returncode, result.stderr) == (0, ""), result.stdout
+    assert ", ".join(ISAS) in result.stdout
+    assert f"all {count} cases match" in result.stdout
+    assert "PyTorch: not checked; add --torch" in result.stdout
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("threads", _selftest.THREAD_COUNTS)
+def test_one_wrong_ulp_under_one_setting_is_named(few_cases, monkeypatch, capsys, isa, threads):
+    assert main(["selftest"]) == 0
+    matmul = _core.matmul
+
+    def faulty(a, b):
+        result = matmul(a, b)
+        if result.dtype == np.float32 and (_core.current_isa(), _core.thread_count()) == (isa, threads):
+            result.view(np.uint32)[-1, -1] ^= 1
+        return result
+
+    before = sb.info()
+    monkeypatch.setattr(_core, "matmul", faulty)
+    assert main(["selftest"]) == 1
+    [line] = failures(capsys)
+    assert line.rstrip("s") == f"FAILED matmul/thin/float32 differs on {isa} with {threads} thread"
+    assert sb.info() == before
+
+
+def test_a_missing_line_and_a_stale_line_fail(few_cases, capsys):
+    few_cases.write_text(few_cases.read_text().replace("thin/float16", "gone/float16"))
+    assert main(["selftest"]) == 1
+    assert failures(capsys) == [
+        "FAILED matmul/thin/float16 has no digest",
+        "FAILED matmul/gone/float16 has a digest, but no case",
+    ]
+
+
+def test_a_case_that_raises_fails_by_name(few_cases, monkeypatch, capsys):
+    monkeypatch.setattr(_core, "matmul", lambda a, b: 1 / 0)
+    assert main(["selftest"]) == 1
+    assert "FAILED matmul/thin/float32 raised ZeroDivisionError: division by zero" in failures(capsys)
+
+
+@pytest.mark.parametrize("line", ["half a line", f"matmul/thin/float32 {'0' * 16}"])
+def test_a_damaged_file_cannot_be_run(few_cases, capsys, line):
+    few_cases.write_text(f"{few_cases.read_text()}{line}\n")
+    assert main(["selftest"]) == 2
+    assert "line 5 of" in capsys.readouterr().err
+
+
+def test_the_tool_adds_lines_but_changes_none_unless_forced(few_cases):
+    right = digests.read(few_cases)
+    others = {"torch/add/float32": "1" * 16, "torch-2.0/add/float32": "2" * 16}
+    few_cases.write_text("".join(f"{name} {digest}\n" for name, digest in others.items()))
+    TOOL["update"](few_cases, ["numpy"], force=False)
+    assert digests.read(few_cases) == right | others
+    good = few_cases.read_text()
+    for bad in (good.replace(KNOWN["matmul/thin/float32"], "0" * 16), f"{good}gone {'0' * 16}\n"):
+        few_cases.write_text(bad)
+        with pytest.raises(SystemExit, match="1 frozen lines would change"):
+            TOOL["update"](few_cases, ["numpy"], force=False)
+        assert few_cases.read_text() == bad
+        TOOL["update"](few_cases, ["numpy"], force=True)
+        assert few_cases.read_text() == good
+
+
+def definitions():
+    """Every function of the core, of `_ops`, of the NumPy API and of the streams, by its owner."""
+
+    def own(module):
+        return [
+            name
+            for name, value in vars(module).items()
+            if not name.startswith("_")
+            and not isinstance(value, type)
+            and (isinstance(value, _core.Formula) or getattr(value, "__module__", None) == module.__name__)
+        ]
+
+    families = {module.name for module in pkgutil.iter_modules(_ops.__path__)} - {"arrays"}
+    modules = [f"samebits._ops.{name}" for name in families]
+    found = {name: own(importlib.import_module(name)) for name in [*modules, "samebits._numpy_api"]}
+    found["samebits._core"] = sorted(set(own(_core)) - NOT_NUMERIC)
+    for owner in ("samebits.random:Stream", "samebits.random._draw:Draw"):
+        methods = vars(pkgutil.resolve_name(owner)).items()
+        found[owner] = [name for name, value in methods if callable(value) and not name.startswith("_")]
+    return found
+
+
+def unreached(*left_out):
+    result = python("-c", UNREACHED, json.dumps(definitions()), *left_out)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def test_every_definition_has_a_case():
+    assert unreached() == []
+
+
+def test_a_family_without_cases_is_noticed():
+    assert unreached("adam/", "activation/mish/", "random/exponential/", "random/without_replacement/") == [
+        "samebits._core.adam",
+        "samebits._ops.activation.mish",
+        "samebits.random._draw.exponential",
+        "samebits.random._draw.without_replacement",
+    ]
+
+
+def test_no_two_cases_share_a_name():
+    names = [case.name for case in _selftest.cases_of("numpy")]
+    assert len(names) == len(set(names))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_inputs_are_what_they_claim(dtype):
+    x = Inputs("test", dtype)
+    values = _core.identity(x(4000, low=-2, high=3), None, _core.DType.float64)
+    assert 0.25 <= np.abs(values).min() < 0.26 and 7.9 < np.abs(values).max() < 8
+    assert 0.45 < np.mean(values < 0) < 0.55
+    special = _core.identity(x.special(), None, _core.DType.float64)
+    least = {"float32": -149, "float64": -1074, "float16": -24, "bfloat16": -133}[dtype]
+    assert {0, 2.0**least, -1, np.inf, -np.inf} <= set(special.tolist()) and np.isnan(special).any()

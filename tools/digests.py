@@ -1,0 +1,65 @@
+"""Adds the digests of new selftest cases to src/samebits/_selftest/digests.txt.
+
+    python tools/digests.py [numpy] [torch] [tensorflow]
+
+A line that is there is a promise, so this changes or removes none without --force.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+
+from samebits import _selftest
+from samebits._selftest import digests
+
+HEADER = """\
+# The frozen bits of numeric contract 1 and random streams 1. `samebits selftest` checks a build against them.
+# Each line has a case's name, and the start of the SHA-256 of its results' digests.
+# tools/digests.py adds lines. A line never changes.
+"""
+
+
+def computed(part: str) -> dict[str, str]:
+    found = {}
+    for case in _selftest.cases_of(part):
+        by_setting = _selftest.digests_of(case)
+        if len(set(by_setting.values())) > 1:
+            sys.exit(f"{case.name} has no one digest: {by_setting}")
+        found[case.name] = by_setting.popitem()[1]
+    return found
+
+
+def update(path: Path, parts: list[str], force: bool) -> None:
+    old = digests.read(path)
+    new = {name: digest for part in parts for name, digest in computed(part).items()}
+    sections = {name.partition("/")[0] for name in new}
+    # The gradients of other torch versions cannot be computed here.
+    kept = {
+        name: digest
+        for name, digest in old.items()
+        if _selftest.part_of(name) not in parts
+        or (name.startswith("torch-") and name.partition("/")[0] not in sections)
+    }
+    lines = kept | new
+    broken = [name for name in old if lines.get(name) != old[name]]
+    for name in broken:
+        print(f"{'changed' if name in lines else 'removed'}: {name}")
+    if broken and not force:
+        sys.exit(f"{len(broken)} frozen lines would change, so nothing was written")
+    path.write_text(HEADER + "".join(f"{name:<55} {lines[name]}\n" for name in sorted(lines)), "ascii")
+    print(f"{len(lines.keys() - old.keys())} lines added, {len(lines)} in all")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("parts", nargs="*", help="the default is all")
+    parser.add_argument("--force", action="store_true", help="change and remove lines too")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(_selftest.PARTS):
+        parser.error(f"there is no part called {unknown.pop()}")
+    parts = [part for part in _selftest.PARTS if part in arguments.parts or not arguments.parts]
+    update(digests.PATH, parts, arguments.force)
+
+
+if __name__ == "__main__":
+    main()
