@@ -1,5 +1,28 @@
 cmake_minimum_required(VERSION 3.20...4.0)
+# Before the search for a compiler, whose failure would hide the reason.
+if(CMAKE_HOST_WIN32)
+  message(FATAL_ERROR "samebits does not support Windows itself. Install it under WSL.")
+endif()
 project(samebits LANGUAGES CXX)
+
+if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|amd64|aarch64|arm64)$" OR NOT CMAKE_SIZEOF_VOID_P EQUAL 8)
+  math(EXPR bits "8 * ${CMAKE_SIZEOF_VOID_P}")
+  message(FATAL_ERROR "samebits supports 64-bit x86-64 and AArch64, not ${bits}-bit ${CMAKE_SYSTEM_PROCESSOR}.")
+endif()
+
+# The kernels are written in these compilers' vector types, and the flags below keep their arithmetic exact.
+set(oldest_GNU 11)
+set(oldest_Clang 14)
+set(oldest_AppleClang 14)
+set(oldest ${oldest_${CMAKE_CXX_COMPILER_ID}})
+if(NOT oldest OR CMAKE_CXX_COMPILER_VERSION VERSION_LESS oldest)
+  message(FATAL_ERROR "samebits needs GCC ${oldest_GNU} or Clang ${oldest_Clang} or newer, not "
+                      "${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}. Name one, as in: CXX=g++-12 pip install .")
+endif()
+
+if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  message(WARNING "samebits is untested on ${CMAKE_SYSTEM_NAME}. Run `samebits selftest` once it is installed.")
+endif()
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -30,13 +53,11 @@ function(add_instruction_set name)
 endfunction()
 
 add_instruction_set(scalar)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|amd64")
   add_instruction_set(avx2 -DSB_AVX2 -mavx2 -mfma -mf16c)
   add_instruction_set(avx512 -DSB_AVX512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mf16c)
-elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
-  add_instruction_set(neon -DSB_NEON)
 else()
-  message(FATAL_ERROR "samebits supports x86-64 and AArch64, not ${CMAKE_SYSTEM_PROCESSOR}")
+  add_instruction_set(neon -DSB_NEON)
 endif()
 
 option(SAMEBITS_TEST_DRIVERS "Build the programs of tests/native instead of the extension" OFF)
