@@ -57,9 +57,9 @@ def check_release(framework: ModuleType) -> None:
             f"upgrade it with: pip install -U {package}"
         )
     if release > newest:
+        front_end = "torch" if name == "torch" else "tensorflow"
         warnings.warn(
             f"samebits is untested with {name} {version}; the newest tested is {newest[0]}.{newest[1]}. "
-            "Before you rely on its bits, run `samebits selftest`, and `samebits check --invariant` "
-            "on your model.",
+            f"Before you rely on its bits, run: samebits selftest --{front_end}",
             stacklevel=3,  # the line that imports our front end
         )

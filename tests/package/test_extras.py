@@ -87,7 +87,8 @@ def test_a_tested_release_passes_in_silence(name, version):
     [("torch", "2.15.0.dev1"), ("torch", "2.100.0"), ("tensorflow", "3.0.0"), ("keras", "3.17.0")],
 )
 def test_a_newer_release_gets_one_warning(name, version):
-    with pytest.warns(UserWarning, match=f"untested with {name} {version};.*samebits selftest") as caught:
+    advice = f"samebits selftest --{'torch' if name == 'torch' else 'tensorflow'}$"
+    with pytest.warns(UserWarning, match=f"untested with {name} {version};.*{advice}") as caught:
         check_release(framework(name, version))
     assert len(caught) == 1
 
