@@ -41,6 +41,7 @@ lint: lint-python lint-native
 lint-python: $(FOR_LINT)
 	ruff check .
 	ruff format --check .
+	lint-imports --no-cache --no-logo
 	mypy
 
 lint-native: $(FOR_LINT)
