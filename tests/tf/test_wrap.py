@@ -2,7 +2,6 @@
 
 import copy
 import pickle
-import warnings
 
 import keras
 import numpy as np
@@ -32,7 +31,7 @@ class Doubled(keras.Model):
 def test_every_way_to_predict_has_the_same_bits():
     model, x = build("lstm states")
     stock, expected = model.predict(x, verbose=0), sbtf.function(model)(x)
-    sbtf.wrap(model)
+    model = sbtf.wrap(model)
     assert sbtf.wrap(model) is model
     assert_close(expected, stock)
     with pytest.raises(AssertionError):
@@ -73,10 +72,13 @@ def test_fit_and_evaluate():
         model(x, training=True)
 
 
-def test_a_wrapped_model_can_be_a_layer():
-    model, x = build("dense")
-    outer = keras.Sequential([keras.Input((5,)), sbtf.wrap(model)])
-    assert_same_bits(outer.predict(x, verbose=0), model(x))
+def test_a_wrapped_model_can_be_a_layer(tmp_path):
+    model, x = build("lstm")
+    inputs, expected = keras.Input(x.shape[1:]), sbtf.function(model)(x)
+    outer = keras.Model(inputs, sbtf.wrap(model)(inputs))
+    assert_same_bits(outer.predict(x, verbose=0), expected)
+    outer.save(tmp_path / "outer.keras")
+    assert_same_bits(sbtf.wrap(keras.models.load_model(tmp_path / "outer.keras"))(x), expected)
 
 
 def test_new_layers_and_weights_are_seen():
@@ -105,17 +107,52 @@ def test_only_models_can_be_wrapped():
 
 
 @pytest.mark.parametrize("run", [lambda model, x: model(x), lambda model, x: model.predict(x, verbose=0)])
-def test_taking_the_original_for_stock_warns(run):
+def test_the_argument_stays_stock_and_shares_its_weights(run):
+    original, x = build("lstm")
+    stock, wrapped = run(original, x), sbtf.wrap(original)
+    expected = sbtf.function(original)(x)
+    assert not np.array_equal(stock, expected)
+    for _ in range(2):
+        assert_same_bits([run(wrapped, x), run(original, x)], [expected, stock])
+    original.set_weights([weight / 2 for weight in original.get_weights()])
+    assert_same_bits(run(wrapped, x), sbtf.function(original)(x))
+
+
+@pytest.mark.parametrize("compiled", [0, 1])
+def test_compiling_either_handle_reaches_both(compiled):
     original, x = build("dense")
-    stock = copy.deepcopy(original)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "wrap changed")
-        wrapped = sbtf.wrap(original)
-        original.set_weights(stock.get_weights())
-        result = run(wrapped, x)
-        assert_close(result, run(stock, x))
-    with pytest.warns(UserWarning, match="is not stock"):
-        assert_same_bits(run(original, x), result)
+    handles, y = (original, sbtf.wrap(original)), normal(9, 7)
+    for loss, power in (("mse", 2), ("mae", 1)):
+        handles[compiled].compile(loss=loss)
+        expected = np.mean(abs(original(x) - y) ** power)
+        assert [model.evaluate(x, y, verbose=0) for model in handles] == pytest.approx([expected] * 2)
+
+
+def test_a_step_set_on_the_instance_is_covered():
+    original, x = build("lstm")
+    wrapped = sbtf.wrap(original)
+    wrapped.predict(x, verbose=0)
+    original.predict_step = lambda data: tf.exp(original(data))
+    assert_same_bits(wrapped.predict(x, verbose=0), sb.exp(sbtf.function(original)(x).numpy()))
+
+
+def test_load_predict_fine_tune_and_save_again(tmp_path):
+    layers = [L.Normalization(), L.GRU(4, dropout=0.1), L.BatchNormalization(), L.Dense(1)]
+    model, x, y = keras.Sequential([keras.Input((7, 5)), *layers]), normal(9, 7, 5), normal(9, 1)
+    layers[0].adapt(3 * x)
+    model.compile("adam", "mse")
+    model.optimizer.build(model.trainable_variables)
+    model.save(path := tmp_path / "model.keras")
+    model = sbtf.wrap(keras.models.load_model(path))
+    before = model.predict(x, verbose=0)
+    callbacks = [keras.callbacks.ModelCheckpoint(path), keras.callbacks.EarlyStopping(baseline=0)]
+    history = model.fit(x, y, epochs=5, validation_split=0.3, callbacks=callbacks, verbose=0)
+    assert len(history.epoch) < 5
+    after = model.predict(x, batch_size=2, verbose=0)
+    assert not np.array_equal(after, before)
+    assert_same_bits(sbtf.wrap(keras.models.load_model(path)).predict(x, verbose=0), after)
+    with pytest.raises(sb.UnsupportedError, match="SavedModel"):
+        model.export(tmp_path / "exported", verbose=False)
 
 
 def test_changed_attributes_are_seen():

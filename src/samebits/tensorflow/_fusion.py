@@ -8,14 +8,13 @@ import numpy as np
 from samebits import _core
 from samebits._ops.arrays import Array
 from samebits.tensorflow import _patterns
-from samebits.tensorflow._graph import Graph, Node, Value
+from samebits.tensorflow._graph import SHAPE_OPS, Graph, Node, Value
 from samebits.tensorflow._ops import arithmetic, matmul
 from samebits.tensorflow._table import ENTRIES, Builder, Kernel
 from samebits.tensorflow._tensors import FLOATS, LARGE
 
 _FORMULA_INPUTS = 8
 _VIEWS = frozenset({"Reshape", "Squeeze", "ExpandDims", "Transpose"})
-_SHAPES = frozenset({"Shape", "ShapeN", "Size", "Rank"})
 
 
 def fuse(graph: Graph) -> Graph:
@@ -108,5 +107,5 @@ def _find_spare_inputs(graph: Graph) -> None:
             owned.update(value for value in node.outputs if value.dtype in FLOATS)
         elif node.type in _VIEWS and 0 in node.spare:
             owned.update(node.outputs)
-        elif node.type not in _SHAPES:
+        elif node.type not in SHAPE_OPS:
             owned.difference_update(node.inputs)

@@ -2,16 +2,19 @@
 
 import os
 import sysconfig
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from samebits._ops.arrays import Array
 from samebits.tensorflow import _internals
 from samebits.tensorflow._tensors import to_array, to_tensor
+
+SHAPE_OPS = frozenset({"Shape", "ShapeN", "Size", "Rank"})
 
 _CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 _ALIASES = frozenset({"Identity", "IdentityN", "StopGradient", "PreventGradient", "Snapshot", "DeepCopy"})
@@ -23,10 +26,15 @@ _BRANCHES = {
 _ONLY_READS = frozenset({"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape", "Shape"})
 _LIBRARIES = (
     *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")),
-    os.path.dirname(os.path.dirname(tf.__file__)) + os.sep + "tensorflow" + os.sep,
-    os.path.dirname(os.path.dirname(__file__)) + os.sep,
+    *(os.path.dirname(path) + os.sep for path in (tf.__file__, keras.__file__, os.path.dirname(__file__))),
     "<frozen",
 )
+
+
+def user_line(frames: Iterable[tuple[str, int]]) -> str:
+    """The first of these files and line numbers that is the user's, as "model.py:41", or ""."""
+    own = (f"{os.path.basename(file)}:{line}" for file, line in frames if not file.startswith(_LIBRARIES))
+    return next(own, "")
 
 
 @dataclass(eq=False)
@@ -72,11 +80,9 @@ class Node:
 
     @property
     def source(self) -> str:
-        """The innermost line of the user's code that made the op, as "model.py:41", or ""."""
-        for frame in reversed(list(self.op.traceback or ())):
-            if not frame.filename.startswith(_LIBRARIES):
-                return f"{os.path.basename(frame.filename)}:{frame.lineno}"
-        return self.caller.source if self.caller else ""
+        """The innermost line of the user's code that made the op, or ""."""
+        frames = ((frame.filename, frame.lineno) for frame in reversed(list(self.op.traceback or ())))
+        return user_line(frames) or (self.caller.source if self.caller else "")
 
     @property
     def place(self) -> str:

@@ -1,15 +1,20 @@
-"""Every use of a private TensorFlow name."""
+"""Every use of a private name of TensorFlow or Keras: the file to check against a new release of either."""
 
-from collections.abc import Iterable, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
+from keras.src.backend.common import global_state, masking, stateless_scope, symbolic_scope
+from keras.src.layers.layer import CallContext
 from tensorflow.python.autograph.core import ag_ctx, converter
 from tensorflow.python.autograph.impl import api as autograph_api
 from tensorflow.python.eager import context, execute, record
-from tensorflow.python.framework import op_def_registry
+from tensorflow.python.framework import op_callbacks, op_def_registry
 from tensorflow.python.ops import resource_variable_ops
 from tensorflow.python.saved_model import save_context
+
+# TensorFlow
 
 EagerTensor: Any = tf.__internal__.EagerTensor
 CompositeTensor: Any = tf.__internal__.CompositeTensor
@@ -46,6 +51,23 @@ def run_op(op_type: str, outputs: int, inputs: Sequence[tf.Tensor], attributes: 
     """One stock op, on the CPU. `attributes` alternates names and values."""
     with context.eager_mode(), tf.device("/CPU:0"):
         return execute.execute(op_type.encode(), outputs, inputs, tuple(attributes), context.context()) or []
+
+
+@contextlib.contextmanager
+def hearing_ops(hear: Callable[[str, Any, Any, Any], None]) -> Iterator[None]:
+    """Calls `hear(op_type, inputs, attributes, outputs)` after each eager op on this thread."""
+
+    def callback(
+        op: Any, inputs: Any, attributes: Any, outputs: Any, name: Any = None, graph: Any = None
+    ) -> None:
+        if graph is None:
+            hear(op.decode() if isinstance(op, bytes) else op, inputs, attributes or (), outputs)
+
+    op_callbacks.add_op_callback(callback)
+    try:
+        yield
+    finally:
+        op_callbacks.remove_op_callback(callback)
 
 
 def borrow(tensor: tf.Tensor) -> Any:
@@ -87,3 +109,68 @@ def keep_type_through_autograph(error: Exception) -> Exception:
 
 def variable_dtype(handle: tf.Tensor) -> tf.DType:
     return tf.as_dtype(resource_variable_ops.get_eager_safe_handle_data(handle).shape_and_type[0].dtype)
+
+
+# Keras: what a call reads and leaves besides its arguments and results
+
+in_stateless_scope = stateless_scope.in_stateless_scope
+in_symbolic_scope = symbolic_scope.in_symbolic_scope
+
+_CONTEXT = "current_call_ctx"
+# What `fit`, `evaluate` and `predict` note on a model, and no call reads.
+_NOTES = frozenset(
+    """history train_function test_function predict_function stop_training stop_evaluating stop_predicting
+    _eval_epoch_iterator""".split()  # noqa: SIM905
+)
+
+
+def layer_attributes(model: Any) -> list[Any]:
+    """The objects that the model and its layers hold, such as each one's activation and trainable flag."""
+    layers = model._flatten_layers()
+    return [value for layer in layers for name, value in vars(layer).items() if name not in _NOTES]
+
+
+def hidden_model(layer: Any) -> Any:
+    """The functional model inside a Sequential, or None."""
+    return getattr(layer, "_functional", None)
+
+
+def masks(tensors: Any) -> list[Any]:
+    return [masking.get_keras_mask(tensor) for tensor in tf.nest.flatten(tensors)]
+
+
+def set_masks(tensors: Any, masks: list[Any]) -> None:
+    for tensor, mask in zip(tf.nest.flatten(tensors), masks, strict=True):
+        if mask is not None:
+            masking.set_keras_mask(tensor, mask)
+
+
+def inherited_arguments() -> dict[str, Any] | None:
+    """What an enclosing layer hands down, such as `training`, or None if there is no such layer."""
+    outer = global_state.get_global_attribute(_CONTEXT)
+    return outer and {name: value for name, value in vars(outer).items() if name != "entry_layer"}
+
+
+@contextlib.contextmanager
+def isolated_call(model: Any, handed_down: dict[str, Any] | None) -> Iterator[list[list[tf.Tensor]]]:
+    """For tracing a call. On leaving, the losses that each layer added are moved into the list."""
+    outer, inner = global_state.get_global_attribute(_CONTEXT), CallContext(entry_layer=None)
+    vars(inner).update(handed_down or {})
+    global_state.set_global_attribute(_CONTEXT, inner)
+    earlier = {id(layer): len(layer._losses) for layer in model._flatten_layers()}
+    losses: list[list[tf.Tensor]] = []
+    try:
+        yield losses
+    finally:
+        global_state.set_global_attribute(_CONTEXT, outer)
+        for layer in model._flatten_layers():
+            start = earlier.get(id(layer), 0)
+            losses.append(list(layer._losses)[start:])
+            del layer._losses[start:]
+
+
+def add_losses(model: Any, losses: list[list[tf.Tensor]], clear: bool) -> None:
+    if clear:
+        model._clear_losses()
+    for layer, own in zip(model._flatten_layers(), losses, strict=True):
+        layer._losses.extend(own)

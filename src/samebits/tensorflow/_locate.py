@@ -1,20 +1,18 @@
 """`locate`: shows TensorFlow's ops to the search that finds the first one at fault.
 
-Stock code runs eagerly, with TensorFlow's op callbacks, which are private to it. A `function` of ours shows
-its own nodes.
+Stock code runs eagerly, with TensorFlow's op callbacks. A `function` of ours shows its own nodes.
 """
 
 import functools
-import os
-import sys
+import inspect
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.framework import op_callbacks
 
 from samebits._experiments.bits import Array, as_array, epsilon
 from samebits._experiments.locating import Listener, locate_with
@@ -23,44 +21,14 @@ from samebits._experiments.trace import Event, Operand, Site, see, signature
 from samebits.reports import Report
 from samebits.tensorflow import _internals
 from samebits.tensorflow._function import Function, observe
-from samebits.tensorflow._graph import Node
+from samebits.tensorflow._graph import SHAPE_OPS, Node, user_line
 
 _MOVES = frozenset(
-    [
-        "BroadcastTo",
-        "ConcatV2",
-        "ExpandDims",
-        "Fill",
-        "GatherNd",
-        "GatherV2",
-        "Identity",
-        "OnesLike",
-        "Pack",
-        "Pad",
-        "PadV2",
-        "ReadVariableOp",
-        "Reshape",
-        "ResourceGather",
-        "ReverseV2",
-        "Roll",
-        "Select",
-        "SelectV2",
-        "Slice",
-        "Split",
-        "SplitV",
-        "Squeeze",
-        "StopGradient",
-        "StridedSlice",
-        "TensorListGetItem",
-        "TensorListStack",
-        "Tile",
-        "Transpose",
-        "Unpack",
-        "ZerosLike",
-        "_EagerConst",
-    ]
+    """BroadcastTo ConcatV2 ExpandDims Fill GatherNd GatherV2 Identity OnesLike Pack Pad PadV2
+    ReadVariableOp Reshape ResourceGather ReverseV2 Roll Select SelectV2 Slice Split SplitV Squeeze
+    StopGradient StridedSlice TensorListGetItem TensorListStack Tile Transpose Unpack ZerosLike
+    _EagerConst""".split()  # noqa: SIM905
 )
-_SHAPES = frozenset({"Shape", "ShapeN", "Size", "Rank"})
 
 
 def locate(model: Callable[..., Any], x: Any, *, axis: int = 0) -> Report:
@@ -83,21 +51,13 @@ def locate(model: Callable[..., Any], x: Any, *, axis: int = 0) -> Report:
 
 
 def _site(op: str) -> Site:
-    keras = sys.modules.get("keras")
-    homes = (tf, keras, sys.modules["samebits"])
-    inside = tuple(os.path.dirname(home.__file__ or "") + os.sep for home in homes if home)
-    layers: list[Any] = []
-    line = None
-    for frame, number in traceback.walk_stack(sys._getframe()):
-        code = frame.f_code
-        if line is None and not code.co_filename.startswith((*inside, "<", os.path.dirname(os.__file__))):
-            line = f"{os.path.basename(code.co_filename)}:{number}"
-        owner = frame.f_locals.get("self") if code.co_varnames[:1] == ("self",) else None
-        if keras and isinstance(owner, keras.layers.Layer) and not any(owner is layer for layer in layers):
-            layers.append(owner)
-    hidden = [getattr(layer, "_functional", None) for layer in layers]  # a Sequential's inner model
-    names = [layer.name for layer in reversed(layers) if not any(layer is inner for inner in hidden)]
-    return Site(op, "/".join(names) or None, line)
+    frames = list(traceback.walk_stack(inspect.currentframe()))
+    owners = (frame.f_locals.get("self") for frame, _ in frames if frame.f_code.co_varnames[:1] == ("self",))
+    layers = {id(owner): owner for owner in owners if isinstance(owner, keras.layers.Layer)}
+    hidden = {id(_internals.hidden_model(layer)) for layer in layers.values()}
+    names = [layer.name for key, layer in reversed(layers.items()) if key not in hidden]
+    line = user_line((frame.f_code.co_filename, number) for frame, number in frames)
+    return Site(op, "/".join(names) or None, line or None)
 
 
 def _is_readable(value: Any) -> bool:
@@ -138,25 +98,19 @@ class _Tracer:
     def listening(self, listener: Listener) -> Iterator[None]:
         was_eager = tf.config.functions_run_eagerly()
         tf.config.run_functions_eagerly(True)
-        op_callbacks.add_op_callback(callback := self._hear_op)
         self.listener = listener
         try:
-            yield
+            with _internals.hearing_ops(self._hear_op):
+                yield
         finally:
             self.listener = None
-            op_callbacks.remove_op_callback(callback)
             tf.config.run_functions_eagerly(was_eager)
 
-    def _hear_op(
-        self, op: Any, inputs: Any, attributes: Any, outputs: Any, name: Any = None, graph: Any = None
-    ) -> None:
-        if graph is None and self.listener is not None:
-            op = op.decode() if isinstance(op, bytes) else op
-            can_repeat = op not in (*_MOVES, "Cast", "Bitcast") and not op.startswith("__")
-            again = functools.partial(_again, op, inputs, attributes or (), len(outputs))
-            self._hear(
-                _site(op), inputs, outputs, again if can_repeat and not _internals.is_stateful(op) else None
-            )
+    def _hear_op(self, op: str, inputs: Any, attributes: Any, outputs: Any) -> None:
+        if self.listener is not None:
+            can_repeat = not (op in (*_MOVES, "Cast", "Bitcast") or _internals.is_stateful(op))
+            again = functools.partial(_again, op, inputs, attributes, len(outputs))
+            self._hear(_site(op), inputs, outputs, again if can_repeat else None)
 
     def hear_node(self, node: Node, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         self._hear(Site(node.type, node.layer or None, node.source or None), inputs, outputs, None)
@@ -164,7 +118,7 @@ class _Tracer:
     def _hear(self, site: Site, inputs: Sequence[Any], outputs: Sequence[Any], again: Any) -> None:
         listener, self.listener = self.listener, None  # deaf to the ops that it runs itself
         try:
-            before, after = [] if site.op in _SHAPES else _arrays(inputs), _arrays(outputs)
+            before, after = [] if site.op in SHAPE_OPS else _arrays(inputs), _arrays(outputs)
             if isinstance(listener, PrecisionWatch):
                 is_half = any(x.dtype.kind == "f" and epsilon(x) > 1e-6 for x in after)
                 listener.has_half_weights |= is_half and site.op == "ReadVariableOp"

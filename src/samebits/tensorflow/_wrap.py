@@ -1,41 +1,28 @@
-"""`wrap`: a Keras model whose inference runs on our kernels."""
+"""`wrap`: a second handle to a Keras model, whose inference runs on our kernels."""
 
 import functools
-import inspect
 import operator
-import threading
-import warnings
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import keras
 import tensorflow as tf
 
 from samebits._errors import UnsupportedError
-from samebits.tensorflow import _internals, _keras_state
+from samebits.tensorflow import _internals
 from samebits.tensorflow._function import function, is_tracing
 
 _M = TypeVar("_M")
 
-_fitting = threading.local()
+_MARK = "_samebits_wrapped"
 
 
 def wrap(model: _M) -> _M:
-    """Makes the model's call, `predict` and `evaluate` invariant, in place, and returns a handle to it.
+    """The same model, with an invariant call, `predict` and `evaluate`.
 
-    Predicting through both the argument and the result warns, since neither is stock. The training steps of
-    `fit` stay on stock TensorFlow. A saved file holds the stock model.
+    The result shares all state with `model`, which itself keeps stock behaviour. The training steps of `fit`
+    stay on stock TensorFlow. A saved file holds the stock model.
     """
-    _check(model)
-    if hasattr(type(model), "_samebits_wrapped"):
-        return model
-    wrapped: Any = _subclass(type(model))
-    vars(object)["__class__"].__set__(model, wrapped)
-    handle: _M = object.__new__(wrapped)
-    object.__setattr__(handle, "__dict__", vars(model))
-    return handle
-
-
-def _check(model: Any) -> None:
     if not isinstance(model, keras.Model):
         raise TypeError(
             f"wrap takes a keras.Model, not {model!r}; samebits.tensorflow.function takes any callable"
@@ -43,144 +30,140 @@ def _check(model: Any) -> None:
     if (backend := keras.backend.backend()) != "tensorflow":
         hint = "; call the model inside samebits.torch.invariant()" if backend == "torch" else ""
         raise TypeError(f"Keras is running on {backend}, not on TensorFlow{hint}")
+    if hasattr(type(model), _MARK):
+        return model
+    wrapped: _M = object.__new__(_subclass(model))
+    object.__setattr__(wrapped, "__dict__", vars(model))
+    return wrapped
 
 
 class _Traces:
     """One model's traces. Stock Keras runs a call eagerly, so they last only until an attribute is set."""
 
-    def __init__(self, base: Any) -> None:
-        self._base = base
+    def __init__(self, model: Any) -> None:
+        self._model = model
         self._attributes: list[Any] = []
         self._outdated: set[str] = set()
-        self.forget()
+        self._forget()
 
-    def forget(self) -> None:
-        self._call = function(self._stock_call)
-        self._steps = {name: function(getattr(self._base, name)) for name in ("predict_step", "test_step")}
-
-    def refresh(self, model: Any) -> None:
-        now = _keras_state.attributes(model)
-        if len(now) != len(self._attributes) or not all(map(operator.is_, now, self._attributes)):
-            self.forget()
-            self._outdated = {"predict", "test"}
-            self._settle(model)
-
-    def is_outdated(self, model: Any, name: str, force: bool) -> bool:
+    def is_outdated(self, name: str, force: bool) -> bool:
         """Whether Keras has to make its "predict" or "test" function again, as it is about to."""
-        self.refresh(model)
-        if force:
-            self.forget()
-        outdated = force or name in self._outdated
+        self._refresh(force)
+        outdated = name in self._outdated
         self._outdated.discard(name)
         return outdated
 
-    def step(self, model: Any, name: str, data: Any) -> Any:
-        self.refresh(model)
-        result = self._steps[name](model, data)
-        self._settle(model)
-        return result
+    def step(self, method: Callable[[Any], Any], data: Any) -> Any:
+        self._refresh()
+        return self._step(method, data)
 
-    def call(self, model: Any, method: str, args: Any, kwargs: Any) -> Any:
-        if _keras_state.in_stateless_scope():
+    def call(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if _stays_stock((args, kwargs)):
+            return method(*args, **kwargs)
+        if _internals.in_stateless_scope():
             raise _internals.keep_type_through_autograph(
                 UnsupportedError(
                     "a wrapped model cannot run in a stateless scope. "
                     "Use samebits.tensorflow.function(model.stateless_call)."
                 )
             )
-        self.refresh(model)
-        inherited, masks = _keras_state.inherited(), _keras_state.masks((args, kwargs))
-        result, masks, losses = self._call(model, method, args, kwargs, masks, inherited)
-        _keras_state.set_masks(result, masks)
-        _keras_state.add_losses(model, losses, clear=inherited is None and method == "__call__")
+        self._refresh()
+        inherited, masks = _internals.inherited_arguments(), _internals.masks((args, kwargs))
+        result, masks, losses = self._call(method, args, kwargs, masks, inherited)
+        _internals.set_masks(result, masks)
+        _internals.add_losses(self._model, losses, clear=inherited is None and method is self._model)
         return result
 
-    def _stock_call(self, model: Any, method: str, args: Any, kwargs: Any, masks: Any, inherited: Any) -> Any:
-        _keras_state.set_masks((args, kwargs), masks)
-        with _keras_state.isolated(model, inherited) as losses:
-            result = getattr(self._base, method)(model, *args, **kwargs)
-        self._settle(model)
-        return result, _keras_state.masks(result), losses
+    def _forget(self) -> None:
+        self._call, self._step = function(self._stock_call), function(self._stock_step)
+        self._outdated = {"predict", "test"}
 
-    def _settle(self, model: Any) -> None:
+    def _refresh(self, force: bool = False) -> None:
+        now = _internals.layer_attributes(self._model)
+        if force or len(now) != len(self._attributes) or not all(map(operator.is_, now, self._attributes)):
+            self._forget()
+            self._attributes = now
+
+    def _stock_step(self, method: Any, data: Any) -> Any:
+        result = method(data)
+        self._settle()
+        return result
+
+    def _stock_call(self, method: Any, args: Any, kwargs: Any, masks: Any, inherited: Any) -> Any:
+        _internals.set_masks((args, kwargs), masks)
+        with _internals.isolated_call(self._model, inherited) as losses:
+            result = method(*args, **kwargs)
+        self._settle()
+        return result, _internals.masks(result), losses
+
+    def _settle(self) -> None:
         """What the model sets on itself as it runs is no reason to trace it again."""
-        self._attributes = _keras_state.attributes(model)
+        self._attributes = _internals.layer_attributes(self._model)
 
 
 def _stays_stock(arguments: Any) -> bool:
-    """While Keras only works out shapes, in a training step, and inside a trace of ours."""
+    """While Keras only works out shapes, and inside a trace of ours."""
     symbolic = any(isinstance(x, keras.KerasTensor) for x in tf.nest.flatten(arguments))
-    return symbolic or _keras_state.in_symbolic_scope() or getattr(_fitting, "active", False) or is_tracing()
+    return symbolic or _internals.in_symbolic_scope() or is_tracing()
 
 
-def _subclass(base: Any) -> type:
-    """One class for each model, which holds that model's traces."""
-    traces = _Traces(base)
-    handles: set[int] = set()  # those that the user has predicted through
+def _through(run: Callable[..., Any], model: Any, name: str) -> property:
+    """The model's method, handed to `run`. As a property, it also covers one that is set on the instance."""
 
-    def note_use(model: Any) -> None:
-        if id(model) not in handles and tf.executing_eagerly() and _keras_state.inherited() is None:
-            handles.add(id(model))
-            if len(handles) == 2:
-                warnings.warn(
-                    f"wrap changed {model.name!r} in place, so the model that it was given is not stock. "
-                    "To compare with stock, wrap copy.deepcopy(model); otherwise write model = wrap(model).",
-                    stacklevel=3,
-                )
+    def look_up(_: Any) -> Any:
+        method = getattr(model, name)
+        return functools.wraps(method, updated=())(lambda *args, **kwargs: run(method, *args, **kwargs))
+
+    return property(look_up, lambda _, method: setattr(model, name, method))
+
+
+def _unshared(model: Any, name: str) -> property:
+    """One of the functions that Keras caches, of which each handle needs its own. None clears both."""
+    cached = None
+
+    def store(_: Any, value: Any) -> None:
+        nonlocal cached
+        cached = value
+        if value is None:
+            setattr(model, name, None)
+
+    return property(lambda _: cached, store)
+
+
+def _subclass(model: Any) -> type:
+    """One class for each wrapped model, which holds all that it does not share."""
+    base: Any = type(model)
+    traces = _Traces(model)
 
     class Wrapped(base):  # type: ignore[misc]
-        _samebits_wrapped = True
         # Saving looks the class up in registries, by identity.
         __class__ = property(lambda self: base)
-        # XLA cannot call our kernels.
-        jit_compile = property(lambda self: False, lambda self, value: None)
+        # XLA cannot call our kernels, so the setting is left to the training steps.
+        jit_compile = property(lambda self: False, lambda self, value: setattr(model, "jit_compile", value))
+        call = _through(traces.call, model, "call")
+        predict_step = _through(traces.step, model, "predict_step")
+        test_step = _through(traces.step, model, "test_step")
+        predict_function = _unshared(model, "predict_function")
+        test_function = _unshared(model, "test_function")
 
-        def __call__(self, *args: Any, **kwargs: Any) -> Any:
-            if _stays_stock((args, kwargs)):
+        def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+            if _stays_stock((args, kwargs)):  # through this handle, so that a model built on it holds it
                 return base.__call__(self, *args, **kwargs)
-            note_use(self)
-            return traces.call(self, "__call__", args, kwargs)
-
-        @functools.wraps(base.call, updated=())
-        def call(self, *args: Any, **kwargs: Any) -> Any:
-            if _stays_stock((args, kwargs)):
-                return base.call(self, *args, **kwargs)
-            return traces.call(self, "call", args, kwargs)
+            return traces.call(model, *args, **kwargs)
 
         def make_predict_function(self, force: bool = False) -> Any:
-            note_use(self)
-            return base.make_predict_function(self, traces.is_outdated(self, "predict", force))
+            return base.make_predict_function(self, traces.is_outdated("predict", force))
 
         def make_test_function(self, force: bool = False) -> Any:
-            return base.make_test_function(self, traces.is_outdated(self, "test", force))
+            return base.make_test_function(self, traces.is_outdated("test", force))
 
-        @functools.wraps(base.compile)
-        def compile(self, *args: Any, **kwargs: Any) -> Any:
-            traces.forget()
-            return base.compile(self, *args, **kwargs)
-
-        def predict_step(self, data: Any) -> Any:
-            return traces.step(self, "predict_step", data)
-
-        def test_step(self, data: Any) -> Any:
-            return traces.step(self, "test_step", data)
-
-        def train_step(self, data: Any) -> Any:
-            before, _fitting.active = getattr(_fitting, "active", False), True
-            try:
-                return base.train_step(self, data)
-            finally:
-                _fitting.active = before
+        def make_train_function(self, force: bool = False) -> Any:
+            return model.make_train_function(force)
 
         def __reduce__(self) -> tuple[Any, ...]:
-            load, arguments = base.__reduce__(self)
-            # Keras's loader is a class method, and pickle cannot name this class.
-            return _restore, (getattr(base, load.__name__) if inspect.ismethod(load) else load, arguments)
+            return wrap, (model,)
 
+    setattr(Wrapped, _MARK, True)
     for name in ("__name__", "__qualname__", "__module__"):
         setattr(Wrapped, name, getattr(base, name))
     return Wrapped
-
-
-def _restore(load: Any, arguments: tuple[Any, ...]) -> Any:
-    return wrap(load(*arguments))
