@@ -46,8 +46,8 @@ def digest(x: Any) -> str:
 def _as_named_array(x: Any) -> tuple[str, NDArray[Any]]:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(x, torch.Tensor):
-        if x._is_zerotensor():  # a gradient with no memory behind it, which `numpy` would read
-            x = torch.zeros(x.shape, dtype=x.dtype)
+        if x.layout is torch.strided and x.data_ptr() == x.storage_offset() * x.element_size():
+            x = x.clone()  # a gradient of zeros with no memory behind it, which `numpy` would read
         if x.dtype == torch.bfloat16:
             return "bfloat16", x.detach().resolve_neg().view(torch.int16).numpy(force=True)
         x = x.numpy(force=True)

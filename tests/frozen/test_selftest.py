@@ -15,6 +15,7 @@ from variation import ISAS
 import samebits as sb
 from samebits import _core, _ops, _selftest
 from samebits._cli import main
+from samebits._ops.formula import Term
 from samebits._selftest import digests
 from samebits._selftest.inputs import FLOATS, Inputs
 
@@ -151,10 +152,11 @@ def definitions():
             for name, value in vars(module).items()
             if not name.startswith("_")
             and not isinstance(value, type)
+            and getattr(value, "__annotations__", {}).get("return") is not Term  # a part of a formula
             and (isinstance(value, _core.Formula) or getattr(value, "__module__", None) == module.__name__)
         ]
 
-    families = {module.name for module in pkgutil.iter_modules(_ops.__path__)} - {"arrays"}
+    families = {module.name for module in pkgutil.iter_modules(_ops.__path__)} - {"arrays", "registry"}
     modules = [f"samebits._ops.{name}" for name in families]
     found = {name: own(importlib.import_module(name)) for name in [*modules, "samebits._numpy_api"]}
     found["samebits._core"] = sorted(set(own(_core)) - NOT_NUMERIC)

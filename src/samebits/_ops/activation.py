@@ -20,6 +20,9 @@ mish = formula(lambda x: x * x.softplus().tanh())
 hard_sigmoid = formula(lambda x: _ramp(x) / 6)
 hard_swish = formula(lambda x: x * _ramp(x) / 6)
 
+sigmoid_gradient = formula(lambda grad, y: grad * (1 - y) * y)
+tanh_gradient = formula(lambda grad, y: grad * (1 - y * y))
+
 _elu = formula(lambda x, above, below, rate: where(x > 0, x * above, (x * rate).expm1() * below))
 _softplus = formula(lambda x, beta: (x * beta).softplus() / beta)
 

@@ -34,5 +34,17 @@ def norm(x: Array, axes: Sequence[int], keepdims: bool = False, dtype: DType | N
     return _root(_core.sum(x, axes, keepdims, DType.float64, 1.0, 0.0), dtype or _core.dtype_of(x))
 
 
+def product(x: Array, axes: Sequence[int], keepdims: bool = False) -> Array:
+    """The last value of `cumprod`, an axis at a time, last first."""
+    result = x
+    for axis in sorted(axes, reverse=True):
+        if result.shape[axis] == 0:
+            result = _core.empty(x, (*result.shape[:axis], 1, *result.shape[axis + 1 :]), DType.float64)
+            result[...] = 1
+        result = _core.cumprod(result, axis, DType.float64)[(slice(None),) * axis + (slice(-1, None),)]
+    shape = [size for axis, size in enumerate(result.shape) if keepdims or axis not in axes]
+    return _core.identity(result.reshape(shape), _core.empty(x, shape, _core.dtype_of(x)))
+
+
 def _root(squares: Array, dtype: DType) -> Array:
     return cast(_core.sqrt(squares, squares), dtype)

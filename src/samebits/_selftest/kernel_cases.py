@@ -10,7 +10,7 @@ import numpy as np
 
 from samebits import _core
 from samebits._core import DType
-from samebits._ops import activation, convolution, norm, pooling, reduce
+from samebits._ops import activation, arithmetic, convolution, norm, pooling, reduce
 from samebits._ops.formula import Term, formula, stepwise, where
 from samebits._selftest.case import Case, Recipe, family
 from samebits._selftest.inputs import FLOATS, FULL_FLOATS, Inputs
@@ -77,6 +77,9 @@ _FORMULA: dict[str, Recipe] = {
     "exact_steps": partial(_each_pair, formula(_exact_steps)),
     "rounded_once": partial(_each_pair, formula(_rounded_steps)),
     "rounded_each_step": partial(_each_pair, stepwise(_rounded_steps)),
+    "remainder": partial(_each_pair, arithmetic.remainder),
+    "sigmoid_gradient": partial(_each_pair, activation.sigmoid_gradient),
+    "tanh_gradient": partial(_each_pair, activation.tanh_gradient),
 }
 
 _ACTIVATION: dict[str, Recipe] = {
@@ -119,6 +122,7 @@ _REDUCE: dict[str, Recipe] = {
     "var": lambda x: [reduce.var(x(37, 259), [axis], ddof=axis) for axis in (0, 1)],
     "std": lambda x: [reduce.std(x(37, 259), [axis], ddof=axis) for axis in (0, 1)],
     "norm": lambda x: [reduce.norm(x(37, 259), axes) for axes in ([0], [1], [0, 1])],
+    "product": lambda x: [reduce.product(x(5, n, 7, low=-1), [1, 2]) for n in (0, 3)],
     "cumsum": lambda x: [_core.cumsum(x.wide(67, 259), axis) for axis in (0, 1)],
     "cumprod": lambda x: [_core.cumprod(x(67, 259, low=-1), axis) for axis in (0, 1)],
 }
