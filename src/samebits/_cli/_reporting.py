@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from samebits._experiments import progress
+from samebits._wording import printable
 from samebits.reports import Report
-from samebits.reports._text import printable
 
 _QUIET_SECONDS = 2.0
 

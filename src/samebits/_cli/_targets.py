@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from samebits._errors import UnsupportedError
 from samebits._experiments.nested import library
-from samebits.reports._text import listing
+from samebits._wording import listing
 
 TARGET_HELP = "file.py:function, a .keras file, or a Hugging Face name or folder"
 

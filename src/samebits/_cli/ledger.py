@@ -8,7 +8,8 @@ from typing import Any
 from samebits._cli._reading import add_reading_flags, read_data
 from samebits._cli._reporting import add_report_flags, check_page_path, emit, publish, working
 from samebits._tables.names import split_names
-from samebits.reports._text import as_text, count, printable
+from samebits._wording import count, printable
+from samebits.reports._text import as_text
 
 _SHOWN_RUNS = 30
 

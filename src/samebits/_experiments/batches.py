@@ -12,8 +12,8 @@ from samebits._experiments import progress
 from samebits._experiments.bits import Array, as_array
 from samebits._experiments.models import ways_to_call
 from samebits._experiments.nested import Path, is_flat_list, leaves, library, like, path_name, rebuild
+from samebits._wording import count
 from samebits.reports import Report
-from samebits.reports._text import count
 
 # Every array that has rows, with the rows on its first axis.
 Batch: TypeAlias = dict[Path, Array]

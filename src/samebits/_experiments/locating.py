@@ -19,8 +19,8 @@ from samebits._experiments.trace import (
     RepeatJudge,
 )
 from samebits._experiments.variations import Case, Variations, mixed
+from samebits._wording import count, listing
 from samebits.reports import Finding, Report
-from samebits.reports._text import count, listing
 
 Listener = Callable[[Event], None] | PrecisionWatch
 
@@ -96,7 +96,7 @@ def _blame(case: Case, culprit: Culprit) -> Finding:
 
 
 def locate_with(tracer: Tracer, fn: Callable[..., Any], x: Any, axis: int) -> Report:
-    report = Report("locate", axis="position in the batch")
+    report = Report("locate")
     found: dict[Any, tuple[float, Finding]] = {}
     with keeping_state(fn):
         search = _Search(fn, x, axis, tracer, report)

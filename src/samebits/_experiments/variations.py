@@ -9,7 +9,7 @@ import numpy as np
 from samebits._experiments.batches import Batch, Subject, size_of, take
 from samebits._experiments.bits import Array, Gap, by_row, differs, gap, spans
 from samebits._experiments.nested import Path, path_name
-from samebits.reports import Finding, Trial
+from samebits.reports._model import Finding, Trial
 
 _SIZES = (*range(2, 18), 24, 31, 32, 33, 64)
 _SINGLE_ROWS = 16
@@ -93,7 +93,7 @@ class Variations:
 
     def plot(self, label: str, kind: str, size: int, changed: list[Array]) -> None:
         rows = np.concatenate(changed) if changed else np.zeros(0, int)
-        self._report.trials.append(Trial(label, kind, size, spans(rows)))
+        self._report._trials.append(Trial(label, kind, size, spans(rows)))
 
     def all(self) -> None:
         if self._subject.outputs:

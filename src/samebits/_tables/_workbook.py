@@ -9,7 +9,7 @@ import pyarrow as pa
 from samebits._tables._layout import SAMPLE_ROWS, column_names, find_header, has_keys, is_data
 from samebits._tables.names import fold
 from samebits._tables.options import Options
-from samebits.reports._text import listing
+from samebits._wording import listing
 
 
 def _text(value: Any) -> str:

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
-from samebits.reports._text import listing
+from samebits._wording import listing
 
 TIME_NAMES = ("date", "datetime", "timestamp", "time", "day", "ds")
 

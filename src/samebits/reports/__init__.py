@@ -1,5 +1,5 @@
 """Findings, and their text, JSON and HTML forms."""
 
-from samebits.reports._model import Finding, Report, Trial
+from samebits.reports._model import Finding, Report
 
-__all__ = ["Finding", "Report", "Trial"]
+__all__ = ["Finding", "Report"]

@@ -2,11 +2,18 @@
 
 from html import escape
 
-from samebits.reports._model import Finding, Report, Trial
+from samebits.reports._model import NOTE_KINDS, Finding, Report, Trial
 from samebits.reports._text import subject, verdict
 
 _SHOWN = 500
 _LABELS, _PLOT, _LINE = 250, 640, 16
+_AXES = {  # what each tool's trials count
+    "check": "position in the batch",
+    "locate": "position in the batch",
+    "snoop": "time step",
+    "ledger": "row of the file",
+    "ledger diff": "row of the second table",
+}
 
 _STYLE = """
 :root { color-scheme: light dark; --ink: #1c2128; --dim: #59636e; --paper: #fff; --rule: #d8dee4;
@@ -28,7 +35,7 @@ figcaption span { margin-right: 1.2em; white-space: nowrap; }
 
 
 def _tone(kind: str) -> str:
-    if kind in ("history", "accepted"):
+    if kind in NOTE_KINDS:
         return "note"
     return "rounding" if kind in ("length", "batch", "position", "padding") else "alarm"
 
@@ -54,18 +61,18 @@ def _bar(trial: Trial, top: int, scale: float) -> str:
 
 
 def _plot(report: Report) -> str:
-    extent = max(trial.extent for trial in report.trials)
-    scale, bottom = _PLOT / extent, len(report.trials) * _LINE
-    bars = "".join(_bar(trial, index * _LINE, scale) for index, trial in enumerate(report.trials))
+    extent = max(trial.extent for trial in report._trials)
+    scale, bottom = _PLOT / extent, len(report._trials) * _LINE
+    bars = "".join(_bar(trial, index * _LINE, scale) for index, trial in enumerate(report._trials))
     ticks = "".join(
         f'<text x="{_LABELS + (tick + 0.5) * scale:.1f}" y="{bottom + 12}" '
         f'text-anchor="middle">{tick:,}</text>'
         for tick in sorted({(extent - 1) * quarter // 4 for quarter in range(5)})
     )
     name = (
-        f'<text x="{_LABELS + _PLOT / 2}" y="{bottom + 28}" text-anchor="middle">{escape(report.axis)}</text>'
+        f'<text x="{_LABELS + _PLOT / 2}" y="{bottom + 28}" text-anchor="middle">{_AXES[report.tool]}</text>'
     )
-    kinds = dict.fromkeys(trial.kind for trial in report.trials if trial.changed)
+    kinds = dict.fromkeys(trial.kind for trial in report._trials if trial.changed)
     legend = '<span class="same"><i></i>compared, same bits</span>' + "".join(
         f'<span class="{_tone(kind)}"><i></i>changed ({escape(kind)})</span>' for kind in kinds
     )
@@ -97,7 +104,7 @@ def as_html(report: Report) -> str:
         f'<h1>{name}: <b class="{"ok" if report.ok else "alarm"}">{result}</b></h1>',
         f'<p class="dim">{escape(report.summary)}</p>',
         _cards("Findings", report.alarms),
-        _plot(report) if report.trials else "",
+        _plot(report) if report._trials else "",
         _cards("Worth knowing", [finding for finding in report.findings if finding.is_note]),
         _items("Notes", report.notes),
         _items("Not checked", report.unchecked),

@@ -2,12 +2,12 @@
 
 import json
 import math
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
-FORMAT_VERSION = 1
+_JSON_FORMAT = 1
+_JSON_MEMBERS = ("tool", "summary", "compared", "runs", "notes", "unchecked")
 
-# These kinds inform; they leave a report ok.
 NOTE_KINDS = frozenset({"history", "accepted"})
 
 
@@ -34,6 +34,7 @@ class Finding:
 
     @property
     def is_note(self) -> bool:
+        """Whether it only informs, and leaves the report ok."""
         return self.kind in NOTE_KINDS
 
 
@@ -58,8 +59,7 @@ class Report:
     notes: list[str] = field(default_factory=list)
     compared: int = 0  # values
     runs: int = 0  # calls of the user's function
-    trials: list[Trial] = field(default_factory=list)
-    axis: str = "row"  # what the trials' spans count
+    _trials: list[Trial] = field(default_factory=list, init=False, compare=False)
 
     @property
     def alarms(self) -> list[Finding]:
@@ -78,12 +78,12 @@ class Report:
 
         return as_text(self)
 
-    def to_json(self, **extra: Any) -> str:
+    def to_json(self) -> str:
         """Strict JSON: NaN and the infinities are written as strings."""
-        content = {"format": FORMAT_VERSION, "ok": self.ok, **vars(self), **extra}
-        content["findings"] = [vars(finding) for finding in self.findings]
-        content["trials"] = [asdict(trial) for trial in self.trials]
-        return json.dumps(plain(content), allow_nan=False)
+        content: dict[str, Any] = {"format": _JSON_FORMAT, "ok": self.ok}
+        content |= {name: getattr(self, name) for name in _JSON_MEMBERS}
+        content["findings"] = [{**vars(finding), "is_note": finding.is_note} for finding in self.findings]
+        return json.dumps(_plain(content), allow_nan=False)
 
     def to_html(self) -> str:
         """One self-contained page."""
@@ -92,12 +92,12 @@ class Report:
         return as_html(self)
 
 
-def plain(value: Any) -> Any:
+def _plain(value: Any) -> Any:
     """`value` in JSON's types."""
     if isinstance(value, dict):
-        return {str(key): plain(item) for key, item in value.items()}
+        return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [_plain(item) for item in value]
     if isinstance(value, float):
         return value if math.isfinite(value) else repr(value)
     return value if value is None or isinstance(value, str | int) else str(value)

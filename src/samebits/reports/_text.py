@@ -1,27 +1,12 @@
-"""A report for the terminal, and the phrases that findings share."""
+"""A report for the terminal."""
 
 import textwrap
-from collections.abc import Iterable
-from typing import Any
 
+from samebits._wording import count, printable
 from samebits.reports._model import Finding, Report
 
 _WIDTH = 100
 _SHOWN_OF_A_KIND = 25
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def listing(names: Iterable[Any], limit: int = 8) -> str:
-    quoted = [repr(name) for name in names]
-    return ", ".join(quoted[:limit]) + (f" and {len(quoted) - limit} more" if len(quoted) > limit else "")
-
-
-def printable(text: str) -> str:
-    """Users' text must not steer the terminal."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def verdict(report: Report) -> str:
@@ -46,16 +31,16 @@ def _paragraph(text: str, first: str = "    ") -> str:
     )
 
 
-def as_text(report: Report, headline: str | None = None, limit: int = _SHOWN_OF_A_KIND) -> str:
+def as_text(report: Report, headline: str | None = None) -> str:
     lines = [f"samebits {report.tool}: {headline or verdict(report)}", _paragraph(report.summary)]
     for kind in dict.fromkeys(finding.kind for finding in report.findings):
         findings = [finding for finding in report.findings if finding.kind == kind]
         lines.append("")
-        for finding in findings[:limit]:
+        for finding in findings[:_SHOWN_OF_A_KIND]:
             label = f"{kind} (note)" if finding.is_note else kind.upper()
             lines += [printable(f"{label}  {subject(finding)}".rstrip()), _paragraph(finding.message)]
-        if len(findings) > limit:
-            lines.append(f"... and {len(findings) - limit:,} more of this kind; --json lists them all")
+        if (more := len(findings) - _SHOWN_OF_A_KIND) > 0:
+            lines.append(f"... and {more:,} more of this kind; --json lists them")
     for title, items in (("Notes", report.notes), ("Not checked", report.unchecked)):
         if items:
             lines += ["", f"{title}:", *(_paragraph(item, "  - ") for item in items)]

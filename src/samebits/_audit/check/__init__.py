@@ -8,8 +8,8 @@ from samebits._audit.check._padding import Padding, prepare
 from samebits._experiments.batches import Subject
 from samebits._experiments.models import keeping_state
 from samebits._experiments.variations import Variations
+from samebits._wording import count
 from samebits.reports import Report
-from samebits.reports._text import count
 
 
 def check(
@@ -27,7 +27,7 @@ def check(
     It is never modified. `mask` (true where a step is real) or `lengths` adds the padding tests; give an
     array, or its key in `x`. `huge` adds one batch of more than 2^31 elements.
     """
-    report = Report("check", axis="position in the batch")
+    report = Report("check")
     with keeping_state(fn):
         call, inputs, layout = prepare(fn, x, axis, mask, lengths)
         subject = Subject(call, inputs, report)

@@ -1,28 +1,16 @@
 """One batch of more than 2^31 elements, where 32-bit indices overflow."""
 
-import os
-from pathlib import Path
-
 import numpy as np
 
 from samebits._experiments.batches import Subject, size_of
 from samebits._experiments.bits import beyond_rounding, by_row, differs, gap
 from samebits._experiments.nested import path_name
 from samebits._experiments.variations import Variations, overlap
+from samebits._memory import free_bytes
 from samebits.reports import Finding
 
 ELEMENTS = 2**31
 _CHUNK_ELEMENTS = 1 << 22
-
-
-def _free_bytes() -> int:
-    free = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    try:
-        lines = Path("/proc/meminfo").read_text().splitlines()
-        free = 1024 * next(int(line.split()[1]) for line in lines if line.startswith("MemAvailable"))
-        return min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    except (OSError, ValueError, StopIteration):
-        return free
 
 
 def probe_huge(subject: Subject, variations: Variations) -> list[Finding]:
@@ -32,7 +20,7 @@ def probe_huge(subject: Subject, variations: Variations) -> list[Finding]:
     widest = max(array.size for array in (*rows.values(), *small.values())) // total
     size = (ELEMENTS // max(widest * total, 1) + 2) * total
     needed = sum(array.nbytes for array in (*rows.values(), *small.values())) * (size // total)
-    if not outputs or needed > (free := _free_bytes()):
+    if not outputs or needed > (free := free_bytes()):
         reason = (
             f"it needs {needed / 2**30:.1f} GiB and {free / 2**30:.1f} are free" if outputs else "no output"
         )

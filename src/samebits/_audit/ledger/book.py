@@ -24,8 +24,8 @@ from samebits._experiments import progress
 from samebits._experiments.bits import Array, scalar, spans
 from samebits._settings import info
 from samebits._tables.names import fold
-from samebits.reports import Finding, Report, Trial
-from samebits.reports._text import count, listing
+from samebits._wording import count, listing
+from samebits.reports._model import Finding, Report, Trial
 
 MOST_FINDINGS = 100_000
 _BLOCK_ROWS = 1 << 16  # compared at a time: temporaries as long as a large table cost more than the work
@@ -133,7 +133,7 @@ class Comparison:
         report = self._report
         self.changed_values += len(rows)
         self._changed_rows[rows] = True
-        report.trials.append(Trial(name, self._kind, self._new.size, spans(rows)))
+        report._trials.append(Trial(name, self._kind, self._new.size, spans(rows)))
         listed = rows[: max(MOST_FINDINGS - len(report.findings), 1)]
         keys = key_texts(self._new.keys, listed)
         distances = float_distances(before[: len(listed)], after[: len(listed)])
@@ -186,7 +186,7 @@ def record(
     store: Store, sheet: Sheet, source: str, accept: str | None, timezone: str | None = None
 ) -> Report:
     """Compares, and appends what is new. A changed value counts only if `accept` gives a reason."""
-    report = Report("ledger", axis="row of the file")
+    report = Report("ledger")
     book = Book(store)
     sheet = _in_recorded_zone(sheet, book, timezone)
     comparison = Comparison(book, Loose(sheet), report, "changed" if accept is None else "accepted")
@@ -231,7 +231,7 @@ def record(
 
 
 def diff(old: Book | Loose, new: Book | Loose, ignore: Sequence[str] = ()) -> Report:
-    report = Report("ledger diff", axis="row of the second table")
+    report = Report("ledger diff")
     comparison = Comparison(old, new, report)
     for name in new.names:
         if fold(name) not in map(fold, ignore):

@@ -13,8 +13,8 @@ from samebits._audit.snoop._lab import Lab
 from samebits._audit.snoop._search import Search
 from samebits._audit.snoop._timeline import Timeline, missing
 from samebits._experiments.models import keeping_state
+from samebits._wording import count, listing
 from samebits.reports import Report
-from samebits.reports._text import count, listing
 
 _LARGE_FROM_ROWS = 50_000
 _EVERY_CUT_UP_TO = 64
@@ -53,7 +53,7 @@ def snoop(
         raise ValueError(f"snoop needs at least two distinct times, and every row is at {line.label(0)}")
     first_step = -1 if start is None else line.step_of(start, "start")
     wanted = _wanted_cuts(cuts, line, first_step)
-    report = Report("snoop", axis="time step")
+    report = Report("snoop")
     with keeping_state(fn):
         lab = Lab(fn, frame, line, report, seed)
         lab.first_step = first_step

@@ -20,7 +20,7 @@ from samebits._audit.snoop._outputs import (
 from samebits._audit.snoop._timeline import Timeline, missing
 from samebits._experiments.bits import Array, beyond_rounding, by_row
 from samebits._tables.names import matching
-from samebits.reports._text import count
+from samebits._wording import count
 
 # Runs the pipeline on an input and gives the same part of its result, or None if it failed.
 Rerun = Callable[[Any], Table | None]

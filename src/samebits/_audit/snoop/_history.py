@@ -7,8 +7,8 @@ import numpy as np
 
 from samebits._audit.snoop._lab import Lab
 from samebits._experiments.bits import Array, beyond_rounding, by_row, differs
+from samebits._wording import count
 from samebits.reports import Finding
-from samebits.reports._text import count
 
 _LATER_START = 253  # about a year of trading days, and no multiple of a usual block size
 

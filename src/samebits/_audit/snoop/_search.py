@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from samebits._audit.snoop._futures import Style
 from samebits._audit.snoop._lab import COLUMNS, ROWS, Change, Lab
-from samebits.reports import Finding, Trial
-from samebits.reports._text import count, listing
+from samebits._wording import count, listing
+from samebits.reports._model import Finding, Trial
 
 _USUAL = (Style.HIGH, Style.OTHER, Style.LOW)
 _SUBJECTS = {ROWS: "Which rows there are depends on", COLUMNS: "Which columns there are depends on"}
@@ -106,7 +106,7 @@ class Search:
         }
         unstable = [self._nondeterministic(name, change) for name, change in self._unstable.items()]
         order = {name: place for place, name in enumerate([*self._lab.outputs, *_SUBJECTS])}
-        self._lab.report.trials += self._trials(leaks, lengths)
+        self._lab.report._trials += self._trials(leaks, lengths)
         found = [kind[name] for kind in (leaks, lengths) for name in sorted(kind, key=order.__getitem__)]
         return [*found, *unstable]
 
