@@ -14,8 +14,8 @@ ATTRIBUTES = re.compile(r"""(?:[\w)\]]\.|attr\([^,]+, ")(_[a-z]\w*)""")
 
 
 def code(path):
-    """Without the imports of our own modules."""
-    return re.sub(r"(?m)^ *(from|import) samebits.*", "", path.read_text("utf-8"))
+    """Without the paths of our own modules."""
+    return re.sub(r"samebits[.\w]*", "", path.read_text("utf-8"))
 
 
 def private_uses(source, own=frozenset()):
