@@ -1,7 +1,9 @@
 """Packed sequences that remember their padding."""
 
 import copy
+import io
 import pickle
+import pickletools
 from contextlib import nullcontext
 from multiprocessing.reduction import ForkingPickler
 
@@ -10,7 +12,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
-from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
 import samebits as sb
 import samebits.torch as sbt
@@ -103,6 +105,29 @@ def test_the_memory_survives(block, journey):
     with block():
         padded, found = unpack(journey(pack(x.transpose(0, 1), lengths, batch_first=False)))
     assert torch.equal(padded.transpose(0, 1), masked(x, lengths)) and found.tolist() == lengths
+
+
+def test_a_saved_sequence_names_nothing_private():
+    x = torch.rand(3, 9, 2)
+    torch.save(pack(x, [2, 0, 4]), file := io.BytesIO())
+    needed = torch.serialization.get_unsafe_globals_in_checkpoint(io.BytesIO(file.getvalue()))
+    assert set(needed) == {"torch.nn.utils.rnn.PackedSequence", "samebits.torch.rnn.load_batch_sizes"}
+    with torch.serialization.safe_globals([PackedSequence, sbt.rnn.load_batch_sizes]):
+        assert torch.equal(unpack(torch.load(io.BytesIO(file.getvalue())))[0], masked(x, [2, 0, 4]))
+
+
+def test_format_1_is_written_and_read_and_a_newer_one_is_refused():
+    stored = (
+        b"csamebits.torch.rnn\nload_batch_sizes\n((dVversion\nI1\nsVsizes\n(lI2\naI1\nasVrows\nI3\n"
+        b"sVlength\nI4\nsVbatch_first\nI01\nsVnested\nNstR."
+    )
+    assert pickletools.optimize(pickle.dumps(pack(torch.ones(3, 4), [2, 1, 0]).batch_sizes, 0)) == stored
+    padded, _ = unpack(PackedSequence(torch.tensor([1, 2, 3]), pickle.loads(stored)))
+    assert padded.tolist() == [[1, 3, 0, 0], [2, 0, 0, 0], [0, 0, 0, 0]]
+    with pytest.raises(ValueError, match=r"format 2.*upgrade"):
+        pickle.loads(stored.replace(b"version\nI1", b"version\nI2"))
+    with pytest.raises(ValueError, match="not the batch sizes"):
+        pickle.loads(stored.replace(b"Vrows", b"Vcows"))
 
 
 @BLOCKS

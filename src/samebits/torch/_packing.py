@@ -4,6 +4,7 @@ Recurrent layers and `.to()` build a fresh PackedSequence but pass `batch_sizes`
 padded length travels. It is a subclass because a loader's workers drop the attributes of a plain tensor.
 """
 
+import reprlib
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,7 +19,7 @@ from samebits.torch import _internals as internals
 from samebits.torch._table import FUNCTIONS, replaces
 
 _FORMAT_VERSION = 1
-_RECURRENT = (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
+RECURRENT = frozenset({torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu})
 
 
 class _Requests(threading.local):
@@ -39,6 +40,8 @@ def requested() -> Iterator[None]:
 
 
 class Memory(NamedTuple):
+    """Its fields' names are part of the pickled format."""
+
     rows: int  # those of length 0 too, which `batch_sizes` does not count
     length: int
     batch_first: bool
@@ -55,7 +58,9 @@ class BatchSizes(Tensor):
         return plain(self)[index]
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return _restore, (_FORMAT_VERSION, self.tolist(), *self.memory)
+        return load_batch_sizes, (
+            {"version": _FORMAT_VERSION, "sizes": self.tolist(), **self.memory._asdict()},
+        )
 
     def __deepcopy__(self, copies: Any) -> "BatchSizes":
         return remembering(self.clone(), self.memory)
@@ -64,7 +69,7 @@ class BatchSizes(Tensor):
     def __torch_function__(
         cls, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        if func in _RECURRENT and not kwargs:
+        if func in RECURRENT and not kwargs:
             return _recur(func, *args)
         if func is internals.pad_packed and not kwargs:
             data, sizes, batch_first, value, length = args
@@ -85,10 +90,20 @@ def plain(sizes: Tensor) -> Tensor:
     return sizes.as_subclass(Tensor)
 
 
-def _restore(version: int, sizes: list[int], *memory: Any) -> BatchSizes:
-    if version != _FORMAT_VERSION:
-        raise ValueError(f"this packed sequence has format {version}; upgrade samebits to read it")
-    return remembering(torch.tensor(sizes, dtype=torch.int64), Memory(*memory))
+def load_batch_sizes(saved: dict[str, Any]) -> Tensor:
+    """What a pickled packed sequence calls. To `torch.load` one, allow this and `PackedSequence`."""
+    if isinstance(saved, dict) and saved.get("version", _FORMAT_VERSION) != _FORMAT_VERSION:
+        raise ValueError(
+            f"this packed sequence has format {saved['version']!r}, and this release reads format "
+            f"{_FORMAT_VERSION}; upgrade samebits"
+        )
+    if not isinstance(saved, dict) or saved.keys() != {"version", "sizes", *Memory._fields}:
+        raise ValueError(f"these are not the batch sizes of a packed sequence: {reprlib.repr(saved)}")
+    sizes = torch.tensor(saved["sizes"], dtype=torch.int64)
+    return remembering(sizes, Memory(*(saved[field] for field in Memory._fields)))
+
+
+load_batch_sizes.__module__ = "samebits.torch.rnn"  # pickles hold this path, so it has to be a public one
 
 
 def pad(
@@ -132,7 +147,7 @@ def _before_the_mode(handler: Callable[..., Any], *args: Any, **kwargs: Any) -> 
     return handler(*args, **kwargs)
 
 
-FUNCTIONS.update({f: partial(_before_the_mode, FUNCTIONS[f]) for f in _RECURRENT if f in FUNCTIONS})
+FUNCTIONS.update({f: partial(_before_the_mode, FUNCTIONS[f]) for f in RECURRENT if f in FUNCTIONS})
 
 
 @replaces(internals.pack_padded)

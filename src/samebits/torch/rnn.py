@@ -10,8 +10,9 @@ from torch.nn.utils.rnn import PackedSequence
 
 from samebits.random._arguments import integer
 from samebits.torch import _internals, _packing
+from samebits.torch._packing import load_batch_sizes
 
-__all__ = ["pack", "unpack"]
+__all__ = ["load_batch_sizes", "pack", "unpack"]
 
 
 def pack(x: Tensor, lengths: Tensor | ArrayLike | None = None, batch_first: bool = True) -> PackedSequence:
