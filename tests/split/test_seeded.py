@@ -1,5 +1,6 @@
 """An unchanged model's noise, under every way of splitting its batch."""
 
+from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import partial
@@ -12,8 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 from torch import nn
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
-from torch.utils.checkpoint import checkpoint, checkpoint_sequential
+from torch.utils.checkpoint import checkpoint, checkpoint_sequential, create_selective_checkpoint_contexts
 
 import samebits as sb
 import samebits.torch as sbt
@@ -201,7 +203,7 @@ def test_padding_on_either_side_changes_nothing(batch_first):
 
 @pytest.mark.parametrize("reentrant", [False, True])
 @pytest.mark.parametrize("backward_inside", [False, True])
-@pytest.mark.parametrize("name", ["dropout", "twice", "lstm", "encoder"])
+@pytest.mark.parametrize("name", ["dropout", "twice", "lstm", "attention", "encoder"])
 def test_checkpointing_replays_the_noise(name, reentrant, backward_inside):
     def body(m, x, again):
         inner = partial(again, m.part)
@@ -238,10 +240,41 @@ def test_a_checkpoint_replays_after_every_block_has_closed():
     assert len(set(map(sb.digest, found))) == 1
 
 
+def test_a_selective_checkpoint_replays_the_noise_or_is_refused():
+    model = alone(lambda x: (x * torch.randn_like(x) + x * torch.normal(x.detach(), 1.0)).square())
+    x = torch.ones(N, 8, requires_grad=True)
+
+    def gradient(*saved):
+        contexts = partial(create_selective_checkpoint_contexts, list(saved))
+        with sbt.seeded(model, 1, step=7, rows=IDS):
+            y = checkpoint(model, x, use_reentrant=False, context_fn=contexts)
+        return torch.autograd.grad(y.sum(), x)[0]
+
+    assert torch.equal(gradient(torch.ops.aten.mul.Tensor), torch.autograd.grad(run(model, x).sum(), x)[0])
+    with pytest.raises(sb.UnsupportedError, match="other noise than its first run"):
+        gradient(torch.ops.aten.randn_like.default)
+
+
 def test_a_block_inside_a_checkpoint_opens_itself_again():
     model, x = nn.Dropout(), torch.ones(N, 30, requires_grad=True)
     y = checkpoint(lambda x: run(model, x), x, use_reentrant=False)
     assert torch.equal(torch.autograd.grad(y.sum(), x)[0], y)
+
+
+@pytest.mark.parametrize(
+    "wrapper", [partial(torch.compile, backend="eager"), checkpoint_wrapper, nn.DataParallel]
+)
+def test_torchs_wrappers_are_no_part_of_a_path(wrapper):
+    def noise(outer, inner):
+        model = outer(Calls(lambda m, x: F.dropout(m.module(x)), module=inner(MODELS["twice"]())))
+        return run(model, torch.ones(64, N), layouts={"": "feature row", "module.drop": "feature row"})
+
+    def bare(module):
+        return module
+
+    assert torch.equal(noise(wrapper, bare), noise(bare, bare))
+    assert torch.equal(noise(bare, wrapper), noise(bare, bare))
+    assert not torch.equal(noise(bare, lambda x: nn.Sequential(OrderedDict(drop=x))), noise(bare, bare))
 
 
 def test_threads_and_wrapped_models_share_no_counts():
@@ -306,6 +339,26 @@ def test_scalars_weights_and_declared_noise_are_shared_by_all_rows():
     common = alone(lambda x: F.dropout(x) * torch.rand(1) + torch.randperm(N))
     model = Calls(forward, weight=nn.Parameter(torch.randn(N, N)), common=common)
     assert_splits_agree(model, torch.randn(N, N), layouts={"common": ["shared", "row feature"]})
+
+
+@pytest.mark.parametrize("drop", [F.dropout1d, F.alpha_dropout, F.feature_alpha_dropout])
+def test_every_dropout_of_a_weight_is_shared(drop):
+    weight = nn.Parameter(torch.randn(N, N, 1))
+    model = alone(lambda x: x @ drop(weight, 0.5, True)[..., 0])
+    assert not torch.equal(assert_splits_agree(model, torch.eye(N)), weight[..., 0])
+
+
+def test_sampling_without_replacement_shares_no_noise_with_other_draws():
+    model = alone(lambda w: (w.clone().exponential_().argmin(1), w.multinomial(2)[:, 0]))
+    first, second = run(model, torch.ones(400, 10), rows=range(400))
+    assert (first == second).float().mean() < 0.2
+
+
+def test_a_single_position_that_could_be_a_broadcast_axis_is_refused():
+    model, x = nn.Dropout(), torch.ones(N, 3, 20)
+    assert torch.equal(run(model, x[:, :1], positions=[0]), run(model, x, positions=[0, 1, 2])[:, :1])
+    with pytest.raises(sb.UnsupportedError, match="positions from 0"):
+        run(model, x[:, :1], positions=[2])
 
 
 def test_multinomial_follows_its_law():

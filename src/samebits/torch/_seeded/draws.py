@@ -113,12 +113,14 @@ def multinomial(open: Opener, weights: Tensor, num_samples: int, replacement: bo
     if weights.ndim not in (1, 2) or num_samples < 1:
         raise ValueError(f"cannot draw {num_samples} samples from weights of shape {tuple(weights.shape)}")
     table = np.atleast_2d(_as_float64(weights))
-    source = open("categorical", table.shape)
+    is_race = num_samples > 1 and not replacement
+    # Counted with the distribution whose words it takes, or it could share them with another draw.
+    source = open("exponential" if is_race else "categorical", table.shape)
     table = source.arrangement.to_rows_first(table)
-    if replacement or num_samples == 1:
-        chosen = source.draw._replace(shape=(*table.shape[:-1], num_samples)).categorical(table)
-    else:
+    if is_race:
         chosen = source.draw.without_replacement(table, num_samples)
+    else:
+        chosen = source.draw._replace(shape=(*table.shape[:-1], num_samples)).categorical(table)
     shape, apart = source.arrangement[:2]
     samples = source.arrangement._replace(shape=(*shape[:-1], num_samples), apart=(*apart[:-1], num_samples))
     return torch.from_numpy(samples.from_rows_first(chosen)).reshape(*weights.shape[:-1], -1).clone()

@@ -85,6 +85,13 @@ def arrange(
         apart += sizes
     coordinates: list[NDArray[np.uint64] | None] = [rows]
     for name, size in zip(names, apart, strict=True):
+        if (
+            name == "position"
+            and positions is not None
+            and size == positions.shape[-1] == 1
+            and positions.any()
+        ):
+            raise Unclear("an axis of 1 may be the one position or a broadcast; count the positions from 0")
         if name == "position" and positions is not None and size != 1:  # an axis of 1 is there to broadcast
             if size != positions.shape[-1]:
                 raise Unclear(f"an axis of {size} stands where the {positions.shape[-1]} positions should")

@@ -7,7 +7,8 @@ from functools import cached_property
 from types import FrameType
 from typing import Any, NamedTuple, TypeAlias
 
-from torch.nn import Module
+from torch.nn import DataParallel, Module
+from torch.nn.parallel import DistributedDataParallel
 
 from samebits._errors import UnsupportedError
 from samebits.torch import _internals as internals
@@ -16,6 +17,7 @@ from samebits.torch import _internals as internals
 class Site(NamedTuple):
     path: str
     call: int
+    request: object  # what was asked for, which a recomputation must ask for again
 
 
 Reopener: TypeAlias = Callable[[Iterator[Site]], AbstractContextManager[Any]]
@@ -41,16 +43,34 @@ class Modules:
         self._model = model
 
     @cached_property
+    def _listed(self) -> list[tuple[str, Module]]:
+        """One of torch's wrappers shares its path with the module inside it, which follows it."""
+        found: dict[str, tuple[str, Module]] = {}
+        for full_path, module in self._model.named_modules():
+            above, _, name = full_path.rpartition(".")
+            path, parent = found.get(above, ("", None))
+            if name and not _is_wrapped(parent, name):
+                path = f"{path}.{name}" if path else name
+            found[full_path] = path, module
+        return list(found.values())
+
+    @cached_property
     def by_path(self) -> dict[str, Module]:
-        return dict(self._model.named_modules())
+        return dict(self._listed)
 
     @cached_property
     def _paths(self) -> dict[int, str]:
         # A wrapped model is another object with the same attributes.
-        return {id(vars(module)): path for path, module in self.by_path.items()}
+        return {id(vars(module)): path for path, module in self._listed}
 
     def path_of(self, module: Module) -> str | None:
         return self._paths.get(id(vars(module)))
+
+
+def _is_wrapped(parent: Module | None, name: str) -> bool:
+    return name in internals.WRAPPED_MODULE_NAMES or (
+        name == "module" and isinstance(parent, DataParallel | DistributedDataParallel)
+    )
 
 
 class Surroundings(NamedTuple):
@@ -84,10 +104,13 @@ class Sites:
         self._record = record
         self._counts: Counter[tuple[str, str]] = Counter()
 
-    def take(self, path: str, distribution: str) -> Site:
+    def take(self, path: str, distribution: str, request: object) -> Site:
         if self._record is None:
             self._counts[path, distribution] += 1
-            return Site(path, self._counts[path, distribution] - 1)
-        if (site := next(self._record, None)) is None:
-            raise UnsupportedError("a checkpoint's recomputation drew more noise than its first run did")
+            return Site(path, self._counts[path, distribution] - 1, request)
+        if (site := next(self._record, None)) is None or site.request != request:
+            raise UnsupportedError(
+                "a checkpoint's recomputation drew other noise than its first run did.\n"
+                "Its function must make the same draws each time, and a selective policy must recompute them."
+            )
         return site

@@ -11,7 +11,7 @@ from torch.nn import Parameter
 from torch.overrides import TorchFunctionMode
 
 from samebits.torch import _internals
-from samebits.torch._internals import caller_is_in
+from samebits.torch._packing import RECURRENT
 
 _TRANSPOSES = {torch.t, Tensor.t} | frozenset(
     getattr(owner, name)
@@ -19,9 +19,17 @@ _TRANSPOSES = {torch.t, Tensor.t} | frozenset(
     for name in ("transpose", "swapaxes", "swapdims", "permute", "movedim", "moveaxis")
 )
 _NOISE_LIKE_THEIR_INPUT = frozenset(
-    {F.dropout, torch.dropout, torch.rand_like, torch.randn_like, torch.randint_like, torch.bernoulli}
+    {
+        F.dropout,
+        F.dropout1d,
+        F.dropout2d,
+        F.dropout3d,
+        F.alpha_dropout,
+        F.feature_alpha_dropout,
+        torch.dropout,
+    }
+    | {torch.rand_like, torch.randn_like, torch.randint_like, torch.bernoulli, Tensor.bernoulli}
 )
-RECURRENT = frozenset({torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu})
 _TELLING = RECURRENT | {F.multi_head_attention_forward, F.scaled_dot_product_attention}
 
 
@@ -51,7 +59,7 @@ class Watch(TorchFunctionMode):
             finally:
                 self.function, self.args = None, ()
         result = func(*args, **kwargs) if kwargs else func(*args)
-        if func in _TRANSPOSES and args and not caller_is_in("torch.nn"):
+        if func in _TRANSPOSES and args and not _internals.caller_is_in("torch.nn"):
             self._note_move(args[0], result)
         elif func is Tensor.unsqueeze and args[1:] == (0,) and args[0] is self._last_moved():
             self.moves.pop()  # it is about to be broadcast over the rows, so it holds none
