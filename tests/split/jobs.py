@@ -6,6 +6,7 @@ import runpy
 import signal
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -71,6 +72,19 @@ def predictions():
     return many, seen, sbt.distributed.predict(model, model, [4])
 
 
+def gradient_forms():
+    model = nn.Conv2d(3, 2, 2).to(torch.bfloat16, memory_format=torch.channels_last)
+    nn.init.ones_(model.weight), nn.init.ones_(model.bias)
+    model.bias.grad_dtype = torch.float32
+    x = torch.arange(48).view(4, 3, 2, 2).bfloat16()
+    sbt.distributed.backward(model, lambda ids: (model(x[ids]).sum(), 3), range(4), 2)
+    return (
+        model.weight.grad.stride() == model.weight.stride(),
+        model.weight.grad.tolist(),
+        model.bias.grad.tolist(),
+    )
+
+
 def many_parameters():
     """The list of used parameters outgrows the first message."""
     model = nn.ParameterList(torch.ones(()) for _ in range(4200))
@@ -94,7 +108,17 @@ def disagreements():
     shifted, larger = Branching(), Branching()
     shifted.rare.data += odd
     larger.unused = nn.Parameter(torch.ones(2 + odd))
+    resting, counting = Branching().train(not odd), Branching()
+    counting.register_buffer("level", torch.full((3,), dist.get_rank()))
+
+    def on_another_torch():
+        with mock.patch.object(torch, "__version__", f"2.{98 + odd}.0"):
+            backward(model, loss_fn, rows)
+
     calls = {
+        "mode": lambda: backward(resting, loss_of(resting), rows),
+        "buffers": lambda: sbt.distributed.predict(counting, torch.tensor, rows),
+        "torch": on_another_torch,
         "rows": lambda: backward(model, loss_fn, rows[::-1] if odd else rows),
         "fewer": lambda: backward(model, loss_fn, rows[odd:]),
         "none": lambda: backward(model, loss_fn, [] if odd else rows),
@@ -154,9 +178,3 @@ class Noisy:
 
     def __getitem__(self, row):
         return torch.cat([torch.randn(20) + row, torch.tensor([random.random(), np.random.rand()])])
-
-
-def different_buffers():
-    model = nn.Identity()
-    model.register_buffer("level", torch.full((3,), dist.get_rank()))
-    return sbt.distributed.predict(model, torch.tensor, range(4))

@@ -112,6 +112,13 @@ def test_the_bytes_sent_are_those_documented():
     assert ranks.succeed(3, jobs.bytes_sent, 13) == [(k + 1) * 120_000 * 2 // 3 + 2 * 1024 for k in subtrees]
 
 
+def test_a_gradient_has_its_parameters_strides_and_grad_dtype():
+    """torch's fused optimisers walk a parameter and its gradient in memory order."""
+    weight = (torch.arange(48.0).view(4, 3, 2, 2).sum(0) / 6).bfloat16().tolist()
+    expected = True, [weight] * 2, [np.float32(4 / 6)] * 2
+    assert [jobs.gradient_forms(), *ranks.succeed(2, jobs.gradient_forms)] == [expected] * 3
+
+
 def test_a_long_report_gets_through():
     assert ranks.succeed(2, jobs.many_parameters) == [(3.0, None)] * 2
 
@@ -127,6 +134,9 @@ def test_ranks_that_disagree_all_say_why_and_can_go_on():
             "micro_batch": "disagree about micro_batch",
             "weights": "disagree about the weights",
             "model": "disagree about the model",
+            "buffers": "disagree about the buffers",
+            "mode": "disagree about the training mode",
+            "torch": "rank 0 has 2.98, and rank 1 has 2.99",
             "raises": "ZeroDivisionError" if rank == 1 else "rank 1 failed with ZeroDivisionError",
             "function": "disagree about the function",
             "shapes": "Pad to one length",
@@ -240,11 +250,6 @@ def test_a_seeded_block_around_the_call_would_give_each_micro_batch_the_same_ids
 def test_predict_fn_may_reuse_its_output():
     x, out = torch.arange(12.0), torch.empty(4)
     assert torch.equal(predict(nn.Identity(), lambda ids: out.copy_(x[ids]), range(12), 4), x)
-
-
-def test_ranks_with_different_buffers_say_so():
-    for result in ranks.run(2, jobs.different_buffers):
-        assert "disagree about the buffers" in result.text
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,9 @@ from samebits._errors import UnsupportedError
 from samebits.torch._bridge import FLOATS
 from samebits.torch._internals import no_modes, shares_memory
 from samebits.torch.distributed import _tree
+from samebits.torch.distributed._agreement import together
 from samebits.torch.distributed._peers import Peers
-from samebits.torch.distributed._work import Work, together
+from samebits.torch.distributed._work import Work
 
 LossFunction = Callable[[Any], tuple[Tensor, int | Tensor]]
 
@@ -144,7 +145,7 @@ class _Step:
             for dtype in (torch.float32, torch.float64):
                 if chosen := [i for i in used if _sum_type(self._parameters[i]) is dtype]:
                     for i, mean in zip(chosen, self._means(chosen, dtype, root, nodes, count), strict=True):
-                        self._parameters[i].grad = mean.to(self._parameters[i].dtype)
+                        self._parameters[i].grad = _as_gradient_of(self._parameters[i], mean)
             loss_type = torch.float64 if any(report["double"] for report in reports) else torch.float32
             return torch.tensor(
                 _tree.fold(root, losses.get, operator.add) / count, dtype=loss_type, device="cpu"
@@ -189,6 +190,14 @@ class _Step:
             # Adding -0 changes no value, not even a zero's sign, so it is the same as having no gradient.
             piece.fill_(-0.0) if gradient is None else piece.view(gradient.shape).copy_(gradient)
         return flat
+
+
+def _as_gradient_of(parameter: Tensor, mean: Tensor) -> Tensor:
+    """With the parameter's strides, as autograd leaves it: torch's fused optimisers count on that."""
+    dtype = parameter.grad_dtype or parameter.dtype
+    if mean.dtype is dtype and mean.stride() == parameter.stride():
+        return mean
+    return torch.empty_like(parameter, dtype=dtype).copy_(mean)
 
 
 def _sum_type(parameter: Tensor) -> torch.dtype:

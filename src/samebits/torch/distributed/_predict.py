@@ -8,8 +8,9 @@ from torch import Tensor, nn
 
 from samebits.torch._internals import no_modes
 from samebits.torch.distributed import _tree
+from samebits.torch.distributed._agreement import together
 from samebits.torch.distributed._peers import Peers
-from samebits.torch.distributed._work import Work, together
+from samebits.torch.distributed._work import Work
 
 
 def predict(
