@@ -10,7 +10,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from split.jobs import Noisy
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, TensorDataset
 
 import samebits as sb
 import samebits.torch as sbt
@@ -31,8 +31,9 @@ def test_shares_make_up_each_batch_once_and_resume_anywhere(size, batch_size, wo
     ]
     for sampler in samplers:
         sampler.load_state_dict(saved)
-    joined = [[key for share in shares for key in share] for shares in zip(*samplers, strict=True)]
+    joined = [[row for share in shares for row in share] for shares in zip(*samplers, strict=True)]
     assert joined == batches[after + 1 :]
+    assert [share.step for share in samplers[-1]] == list(range(after + 1, len(batches)))
     assert len(samplers[0]) == len(batches), "a schedule that is sized by it must not change"
 
 
@@ -87,6 +88,12 @@ def test_loading_leaves_the_generators_and_an_open_block_alone():
     assert torch.equal(inside.data[0], dataset[1, 2].data[0]) and inside.data[1] == 3
 
 
+def test_a_dataset_that_is_not_wrapped_gets_plain_ids():
+    x, sampler = torch.arange(30).view(10, 3), Sampler(10, 4, seed=0, epochs=1)
+    for batch, (rows,) in zip(sampler, DataLoader(TensorDataset(x), batch_sampler=sampler), strict=True):
+        assert rows.tolist() == x[batch].tolist() == [x[row].tolist() for row in batch.ids]
+
+
 def test_the_default_collation_feeds_seeded():
     model = torch.nn.Dropout()
     ids, steps, x = next(
@@ -135,14 +142,15 @@ def test_a_state_from_another_sampler_is_refused(change):
 def test_bad_input_is_named():
     with pytest.raises(TypeError, match="needs its step"):
         next(iter(DataLoader(Dataset(Noisy(), seed=0), batch_size=2)))
+    with pytest.raises(TypeError, match="needs its step"):
+        Dataset(Noisy(), seed=0)[3]
+    with pytest.raises(TypeError, match="wrap the dataset"):
+        collate([Noisy()[3]])
+    with pytest.raises(ValueError, match="no examples"):
+        collate([])
     with pytest.raises(TypeError, match="indexable"):
         Dataset(iter([]), seed=0)
     with pytest.raises(ValueError, match="rank must be below"):
         Sampler(10, 4, seed=0, epochs=1, rank=2, world_size=2)
     with pytest.raises(ValueError, match="not a sampler's state"):
         Sampler(10, 4, seed=0, epochs=1).load_state_dict({})
-
-
-def test_no_examples_have_no_step():
-    with pytest.raises(ValueError, match="no examples"):
-        sbt.data.collate([])

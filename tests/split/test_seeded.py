@@ -438,6 +438,7 @@ def test_a_generator_of_the_users_own_is_left_alone():
         ({"positions": torch.arange(6)}, sb.UnsupportedError, "6 positions"),
         ({"layouts": {"drop": "row"}}, ValueError, "no module's path"),
         ({"layouts": {"": "batch time"}}, ValueError, "is not a layout"),
+        ({"layouts": "row"}, TypeError, "maps modules to layouts"),
         ({"layouts": {"": 1}}, ValueError, "is not a layout"),
     ],
 )

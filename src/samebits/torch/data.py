@@ -4,7 +4,7 @@ import random
 import reprlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,7 +19,10 @@ from samebits.torch._modes import state
 __all__ = ["Batch", "Dataset", "Example", "Sampler", "collate"]
 
 _STATE_VERSION = 1
-_T = TypeVar("_T")
+_NEEDS_STEP = (
+    "an example needs its step: index with [id, step], or give the loader "
+    "batch_sampler=samebits.torch.data.Sampler(...)"
+)
 
 
 class Example(NamedTuple):
@@ -30,19 +33,25 @@ class Example(NamedTuple):
     data: Any
 
 
-class Batch(list[_T]):
-    """What a `Sampler` yields: a list of (id, step) keys, which knows its `step` even if it is empty."""
+class Batch(list[int]):
+    """What a `Sampler` yields: a list of ids, which knows its `step`."""
 
-    def __init__(self, items: Iterable[_T], step: int) -> None:
-        super().__init__(items)
+    def __init__(self, ids: Iterable[int], step: int) -> None:
+        super().__init__(ids)
         self.step = step
 
     @property
     def ids(self) -> list[int]:
-        return [item[0] for item in self]  # type: ignore[index]
+        return list(self)
 
 
-class Sampler(torch.utils.data.Sampler[Batch[tuple[int, int]]]):
+class _Examples(list[Example]):
+    """Carries the step to `collate`, even where a rank's share is empty."""
+
+    step: int
+
+
+class Sampler(torch.utils.data.Sampler[Batch]):
     """Cuts the ids 0 to `size` - 1 into global batches, for `epochs` passes. Steps count across epochs.
 
     Each epoch holds every id once, so its last batch may be short. By default the sampler yields whole
@@ -75,15 +84,14 @@ class Sampler(torch.utils.data.Sampler[Batch[tuple[int, int]]]):
     def __len__(self) -> int:
         return self._stop
 
-    def __iter__(self) -> Iterator[Batch[tuple[int, int]]]:
+    def __iter__(self) -> Iterator[Batch]:
         order = None
         for step in range(self._start, self._stop):
             epoch, index = divmod(step, self._steps_in_epoch)
             if order is None or index == 0:
                 order = self._order(epoch)
             ids = order[index * self._batch_size :][: self._batch_size]
-            share = np.array_split(ids, self._world_size)[self._rank]
-            yield Batch(((row, step) for row in share.tolist()), step)
+            yield Batch(np.array_split(ids, self._world_size)[self._rank].tolist(), step)
 
     def _order(self, epoch: int) -> NDArray[np.int64]:
         if self._shuffle:
@@ -144,21 +152,20 @@ class Dataset(torch.utils.data.Dataset[Example]):
         return len(self._dataset)
 
     def __getitem__(self, key: tuple[int, int]) -> Example:
-        return self.__getitems__([key])[0]
-
-    def __getitems__(self, keys: list[tuple[int, int]]) -> list[Example]:
-        with _global_generators_kept(), self._block:
-            examples = [self._load(key) for key in keys]
-        # The step of an empty share has to reach `collate`.
-        return Batch(examples, keys.step) if isinstance(keys, Batch) else examples
-
-    def _load(self, key: tuple[int, int]) -> Example:
         if not isinstance(key, tuple) or len(key) != 2:
-            raise TypeError(
-                f"an example needs its step: index with (id, step), not {key!r}, or give the loader "
-                "batch_sampler=samebits.torch.data.Sampler(...)"
-            )
-        row, step = integer("id", key[0]), checked_step(key[1])
+            raise TypeError(_NEEDS_STEP)
+        return self.__getitems__(Batch([integer("id", key[0])], checked_step(key[1])))[0]
+
+    def __getitems__(self, batch: Batch) -> list[Example]:
+        """A loader calls this with what its batch sampler yields."""
+        if not isinstance(batch, Batch):
+            raise TypeError(_NEEDS_STEP)
+        with _global_generators_kept(), self._block:
+            examples = _Examples(self._load(row, batch.step) for row in batch)
+        examples.step = batch.step
+        return examples
+
+    def _load(self, row: int, step: int) -> Example:
         words = self._stream.bits("samebits.dataset", (1, 6), step=step, rows=[row], dtype="uint64")[0]
         torch.default_generator.manual_seed(int(words[0]))
         random.seed(int(words[1]))
@@ -169,9 +176,11 @@ class Dataset(torch.utils.data.Dataset[Example]):
 
 def collate(examples: list[Example], collate_fn: Callable[[list[Any]], Any] = default_collate) -> Example:
     """A loader's `collate_fn`. An empty share has no ids, and None for its data."""
-    if not examples and not isinstance(examples, Batch):
+    if not all(isinstance(example, Example) for example in examples):
+        raise TypeError("collate needs ids and steps, so wrap the dataset in samebits.torch.data.Dataset")
+    if not examples and not isinstance(examples, _Examples):
         raise ValueError("there are no examples, and so no step; an empty share must come from a Sampler")
-    step = examples.step if isinstance(examples, Batch) else examples[0].step
+    step = examples.step if isinstance(examples, _Examples) else examples[0].step
     ids = torch.tensor([example.id for example in examples], dtype=torch.int64)
     return Example(ids, step, collate_fn([example.data for example in examples]) if examples else None)
 
