@@ -1,4 +1,5 @@
 import json
+import subprocess
 import sys
 from html.parser import HTMLParser
 from pathlib import Path
@@ -63,7 +64,7 @@ def test_snoop(capsys):
     assert {f["kind"] for f in findings(capsys, "snoop features.py:honest messy.csv", 0)} == {"history"}
     clean = findings(capsys, "snoop features.py:leaky clean.csv --time date")
     assert [(f["column"], f["inputs"], f["horizon"]) for f in clean] == [("peek", ["Adj Close"], 2)]
-    assert findings(capsys, "snoop features.py:leaky --data messy.csv --time date") == clean
+    assert findings(capsys, "snoop features.py:leaky messy.csv --time date") == clean
     assert findings(capsys, "snoop features.py:lazy messy.csv --polars")[0]["column"] == "peek"
     assert findings(capsys, "snoop features.py:leaky clean.csv --exempt peek --index", 0) == []
 
@@ -131,3 +132,51 @@ def test_users_text_stays_text():
     assert "svg" in tags and not tags & {"script", "src", "href", "link"}
     assert "\x1b" not in str(report)
     assert json.loads(report.to_json())["findings"][0]["column"] == name
+
+
+def test_the_json_report_has_these_keys():
+    content = json.loads(sb.check(lambda x: x - x.mean(0), np.eye(3)).to_json())
+    assert " ".join(content) == "format ok tool summary compared runs notes unchecked findings"
+    assert " ".join(content["findings"][0]) == (
+        "kind message column row time key inputs horizon warmup batch_size ulps before after op module line "
+        "is_note"
+    )
+
+
+def test_a_shortened_flag_is_refused(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["ledger", "diff", "clean.csv", "clean.csv", "--ke", "date"])
+    assert "unrecognized arguments: --ke" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("package", "commands"),
+    [
+        (
+            package,
+            ["ledger show --db l.db", "ledger record x.npy --db l.db --key 0", "ledger diff x.npy x.npy"],
+        )
+        for package in ("pandas", "pyarrow")
+    ]
+    + [("openpyxl", ["ledger diff clean.xlsx clean.xlsx --key date"])],
+)
+def test_a_missing_package_gives_the_install_command(package, commands):
+    pd.read_csv("clean.csv").to_excel("clean.xlsx", index=False)
+    commands = [*commands, "snoop features.py:honest clean.xlsx", "check features.py:centred clean.xlsx"]
+    code = f"""
+import sys
+sys.path.insert(0, {str(Path(sb.__file__).parents[1])!r})
+
+class Hide:
+    def find_spec(name, *_):
+        if name == {package!r}:
+            raise ModuleNotFoundError(name=name)
+
+sys.meta_path.insert(0, Hide)
+from samebits._cli import main
+print([main(command.split()) for command in {commands}])
+"""
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert result.stdout == f"{[2] * len(commands)}\n"
+    endings = [line.partition("install it with: ")[2] for line in result.stderr.splitlines()]
+    assert endings == ["pip install pandas pyarrow openpyxl"] * len(commands)

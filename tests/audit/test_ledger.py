@@ -5,17 +5,26 @@ import signal
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+import tempfile
+import threading
+import time
+from contextlib import closing, contextmanager
+from datetime import timedelta
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import samebits as sb
+from samebits._audit.ledger import database, store
 from samebits._cli import main
+from samebits._experiments import progress
 
 DAY_ONE = "date,ticker,p\n2024-01-02,A,0.1\n2024-01-02,B,0.2\n"
 DAY_TWO = DAY_ONE + "2024-01-03,A,0.3\n"
@@ -132,7 +141,7 @@ DAMAGE = {
 def test_a_corrupt_or_newer_file_is_refused_and_left_untouched(words, record, run):
     record(DAY_ONE)
     Path("l.db").write_bytes(damaged := DAMAGE[words](Path("l.db").read_bytes()))
-    for status, error in (record(DAY_TWO), run("ledger", "show", "l.db")):
+    for status, error in (record(DAY_TWO), run("ledger", "show", "--db", "l.db")):
         assert status == 2 and words in error
     assert Path("l.db").read_bytes() == damaged and sorted(os.listdir()) == ["day.csv", "l.db"]
 
@@ -164,7 +173,7 @@ def test_killed_in_mid_write(is_first_run, run):
     with start("large", die) as process:
         assert process.wait() == -signal.SIGKILL
     assert Path("l.db").stat().st_size > 1 << 20 and Path("l.db-journal").exists()  # it had begun to write
-    assert run("ledger", "show", "l.db")[1]["rows"] == (0 if is_first_run else 10)
+    assert run("ledger", "show", "--db", "l.db")[1]["rows"] == (0 if is_first_run else 10)
     status, report = run(*RECORD, "k", "large")
     assert (status, report["compared"]) == (0, 0 if is_first_run else 10)
 
@@ -187,7 +196,7 @@ def test_two_writers(run):
     )
     processes = [start(name, dawdle) for name in "ab"]
     assert [(process.communicate()[1], process.returncode)[1] for process in processes] == [0, 0]
-    assert run("ledger", "show", "l.db")[1]["rows"] == 400_000
+    assert run("ledger", "show", "--db", "l.db")[1]["rows"] == 400_000
     assert [run("ledger", "diff", "l.db", name)[1]["compared"] for name in "ab"] == [300_000] * 2
 
 
@@ -223,6 +232,7 @@ def days(values):
         ("0.0", ["x", "y"], "-0.0"),
         ("True", [""], "False"),
         ("", ["2024-02-01"], "2024-02-02"),
+        ("2024-02-01T00:00:00.000000", ["soon", "later"], "2024-02-02"),
         (2**53 + 1, [""], 2**53),
         (10**20 + 1, ["1"], 10**20 + 2),
     ],
@@ -249,3 +259,144 @@ def test_finds_changes_in_every_block_of_a_long_table(run):
     report = run(*RECORD, "n", "day.parquet", "--accept")[1]
     assert [finding["row"] for finding in report["findings"]] == rows and report["compared"] == len(table)
     assert run(*RECORD, "n", "day.parquet")[0] == 0
+
+
+def stored(name):
+    with store.opened("l.db") as ledger:
+        return [piece.values for piece in ledger.pieces(name)]
+
+
+@pytest.mark.parametrize(
+    ("spellings", "kind", "value"),
+    [
+        ([pa.array([10**9], "timestamp[ns]"), pa.array([1000], "timestamp[ms]")], "timestamp[us]", "1000000"),
+        ([pa.array([1], "timestamp[ns]")], "timestamp[ns]", "1"),
+        (
+            [pa.array([timedelta(1)], f"duration[{unit}]") for unit in ("s", "ns")],
+            "large_string",
+            "1 day, 0:00:00",
+        ),
+        ([pa.array([Decimal(text)]) for text in ("10.50", "10.5")], "large_string", "10.5"),
+        ([pa.array([2**64 - 1], "uint64")], "large_string", str(2**64 - 1)),
+        ([pa.array(["é"]), pa.array(["é"]).dictionary_encode()], "large_string", "é"),
+    ],
+)
+def test_what_is_stored_follows_from_the_value_alone(spellings, kind, value, run):
+    for column in spellings:
+        Path("l.db").unlink(missing_ok=True)
+        pyarrow.parquet.write_table(pa.table({"k": [1], "v": column}), "day")
+        assert run(*RECORD, "k", "day")[0] == 0
+        [values] = stored("v")
+        shown = values.cast("int64") if "timestamp" in kind else values
+        assert (str(values.type), str(shown[0])) == (kind, value)
+
+
+def test_a_long_double_is_refused_rather_than_rounded(run):
+    np.save("day.npy", np.ones((1, 2), np.longdouble) / 3)
+    status, error = run(*RECORD, "0", "day.npy")
+    assert status == 2 and "cannot be recorded" in error
+
+
+def test_the_two_zeros_are_one_key(record):
+    assert "duplicate key" in record("k,p\n0.0,1\n-0.0,2\n", key="k")[1]
+
+
+def test_zoned_times_meet_local_ones_unless_an_hour_repeats(record, run):
+    record("t,p\n2024-10-27 01:30,1\n", key="t")
+    zone = "--timezone", "Europe/Paris"
+    status, error = record("t,p\n2024-10-27T00:30Z,2\n2024-10-27T01:30Z,3\n", *zone, key="t")
+    assert status == 2 and "repeat that hour" in error
+    assert record("t,p\n2024-10-26T23:30Z,1\n", *zone, key="t")[1]["compared"] == 1
+    assert run("ledger", "diff", "l.db", "day.csv", *zone)[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "words"),
+    [
+        ("", 0.5, "filled in"),
+        (0.1, float(np.float32(0.1)), "same as float32"),
+        (0.1428855, 0.14288552, "as small as rounding"),
+        (0.1428855, 0.1429, "more than rounding"),
+    ],
+)
+def test_an_alarm_names_the_likely_cause(before, after, words, record):
+    record(days([0.25, before]))
+    status, report = record(days([0.25, after]))
+    assert status == 1 and words in report["notes"][0]
+
+
+def test_long_texts_are_split_below_sqlites_limit(record, monkeypatch):
+    monkeypatch.setattr(store, "_PIECE_BYTES", 300)
+    texts = [letter * 100 for letter in "abcdefg"]
+    record(days(texts))
+    assert [len(values) for values in stored("p")] == [1, 2, 2, 2]
+    assert [f["row"] for f in record(days([*texts[:5], "x", texts[6]]))[1]["findings"]] == [5]
+    status, error = record(days([*texts, "h" * 400]))
+    assert status == 2 and "column 'p' has a value over" in error
+
+
+@pytest.mark.parametrize("name", ["a?mode=ro#b %41&.db", ":memory:", "file:x", os.fsdecode(b"\xff.db")])
+def test_any_file_name_is_taken_as_it_is(name, record):
+    assert [record(day, "--db", name)[0] for day in (DAY_ONE, REVISED)] == [0, 1]
+    assert set(os.listdir()) == {"day.csv", name}
+
+
+def test_a_pipe_is_no_ledger(record):
+    os.mkfifo("l.db")
+    assert "must be a file" in record(DAY_ONE)[1]
+
+
+@contextmanager
+def without_write_access(folder):
+    user = os.geteuid()
+    for path in folder.iterdir():
+        path.chmod(0o444)
+    folder.chmod(0o555)
+    os.seteuid(user or 65534)  # root may write anywhere
+    try:
+        yield
+    finally:
+        os.seteuid(user)
+        folder.chmod(0o755)
+
+
+def test_a_read_only_ledger_can_be_read(record, run, monkeypatch):
+    with tempfile.TemporaryDirectory() as folder:  # pytest's own are closed to other users
+        monkeypatch.chdir(folder)
+        record(DAY_ONE)
+        record(REVISED)
+        with closing(sqlite3.connect("l.db")) as connection:  # copies what a killed writer leaves
+            connection.executescript("PRAGMA cache_size = 1; BEGIN; CREATE TABLE t AS SELECT zeroblob(99999)")
+            subprocess.run("cp l.db hot.db && cp l.db-journal hot.db-journal", shell=True, check=True)
+        with without_write_access(Path(folder)):
+            assert run("ledger", "diff", "l.db", "day.csv")[0] == 1
+            assert "read-only? Nothing was recorded" in run(*RECORD, "date,ticker", "day.csv")[1]
+            assert "undoing it needs write access" in run("ledger", "show", "--db", "hot.db")[1]
+
+
+def test_waiting_for_a_lock_can_be_interrupted(record, run, monkeypatch):
+    record(DAY_ONE)
+    with closing(sqlite3.connect("l.db")) as other:
+        other.execute("BEGIN EXCLUSIVE")
+        start = time.monotonic()
+        threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
+        handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+        with pytest.raises(KeyboardInterrupt):
+            run("ledger", "show", "--db", "l.db")
+        signal.signal(signal.SIGINT, handler)
+        assert time.monotonic() - start < database._WAIT_SECONDS / 2
+        monkeypatch.setattr(database, "_WAIT_SECONDS", 0)
+        assert "stayed locked" in record(DAY_TWO)[1]
+
+
+def test_comparing_a_ledger_with_its_own_run_keeps_the_lock(record, run, monkeypatch):
+    record(DAY_ONE)
+    write = "import sqlite3; sqlite3.connect('l.db', timeout=0).execute('BEGIN EXCLUSIVE')"
+    errors = []
+
+    def attempt(_):
+        errors.append(subprocess.run([sys.executable, "-c", write], capture_output=True).stderr)
+
+    monkeypatch.setattr(progress, "announce", attempt)
+    assert run("ledger", "diff", "1", "l.db", "--db", "l.db")[0] == 0
+    assert b"locked" in errors[0]

@@ -4,10 +4,13 @@ import io
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from samebits._tables import _size
 from samebits._tables.options import Options
 from samebits._tables.reader import read
 from samebits.testing import assert_same_bits
@@ -30,6 +33,11 @@ def load(tmp_path):
     return load
 
 
+def in_microseconds(table):
+    """pandas 2 parses dates to nanoseconds."""
+    return table.astype({"date": "datetime64[us]"})
+
+
 def dated(first, second):
     return CLEAN.replace("2024-01-12", first).replace("2024-01-13", second)
 
@@ -44,6 +52,17 @@ def workbook(*sheets):
     return stream.getvalue()
 
 
+def saved(save, *values, **options):
+    stream = io.BytesIO()
+    save(stream, *values, **options)
+    return stream.getvalue()
+
+
+def parquet(columns, **options):
+    return saved(lambda stream: pyarrow.parquet.write_table(pa.table(columns), stream, **options))
+
+
+NPY = saved(np.save, np.arange(6.0).reshape(3, 2))
 SEMICOLONS = CLEAN.replace(",", ";")
 SPELLINGS = {
     "clean": CLEAN,
@@ -57,6 +76,7 @@ SPELLINGS = {
     "UTF-16 without a mark": CLEAN.encode("utf-16-be"),
     "Windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
     "old Mac": CLEAN.replace("\n", "\r"),
+    "decomposed accent": CLEAN.replace("é", "e\u0301"),
     "gzip": gzip.compress(CLEAN.encode()),
     "titles": "Prices, daily\nExported:,2024-02-01\n\n" + CLEAN,
     "blank rows": CLEAN.replace("10\n", "10\n\n , , ,\n  \n"),
@@ -76,14 +96,14 @@ SPELLINGS = {
 @pytest.mark.parametrize("name", SPELLINGS)
 def test_every_spelling_gives_the_clean_table(name, load):
     for keys in ((), ("Date",)):
-        assert_same_bits(load(SPELLINGS[name], keys=keys), EXPECTED)
+        assert_same_bits(in_microseconds(load(SPELLINGS[name], keys=keys)), EXPECTED)
 
 
 def test_workbook(load):
     day = pd.Timestamp("2024-01-12").to_pydatetime()
     rows = [["Prices"], [], [None, "date", "close"], [None, day, 1.234], [None, "2024-01-13", "2,5"]]
     table = load(workbook([["Read me"], ["Some notes"]], rows))
-    assert_same_bits(table, {"date": EXPECTED["date"], "close": np.array([1.234, 2.5])})
+    assert_same_bits(in_microseconds(table), {"date": EXPECTED["date"], "close": np.array([1.234, 2.5])})
     with pytest.raises(ValueError, match="--sheet"):
         load(workbook(rows, rows))
 
@@ -122,6 +142,12 @@ def test_ambiguity_names_the_flag_that_settles_it(content, words, flags, value, 
         (gzip.compress(CLEAN.encode())[:-12], "cut short"),
         (b"PK\x03\x04 nonsense", "not a readable xlsx"),
         (b"PAR1 nonsense", "not a readable Parquet"),
+        (parquet({"x": ["abc"]}, compression="none").replace(b"abc", b"\xffbc"), "not a readable Parquet"),
+        (NPY[:-1], "cut short"),
+        (NPY.replace(b"(3, 2), }" + b" " * 12, b"(3000000000000, 2), }"), "cut short"),
+        (NPY.replace(b"(3, 2)", b"(3, 2 "), "not a readable npy"),
+        (NPY + NPY, "one array"),
+        (saved(np.savez, np.ones(2)), "npz"),
         ("a,A \n1,2\n", "same name"),
         (CLEAN + "2024-01-14,X,1\n", "3 fields, not 4"),
         (CLEAN + "2024-02-30,X,1,1\n", "'2024-02-30' in data row 3"),
@@ -129,6 +155,7 @@ def test_ambiguity_names_the_flag_that_settles_it(content, words, flags, value, 
         (dated("13/01/2024", "01/14/2024"), "mixes day-first and month-first"),
         (dated("2024-01-12T10:00Z", "2024-01-13T10:00"), "with and without a zone"),
     ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_bad_files_name_the_cause(content, words, load):
     with pytest.raises(ValueError, match=words):
@@ -142,10 +169,8 @@ def test_values_that_a_careless_reader_loses(load):
 
 
 def test_npy_never_unpickles(load):
-    stream = io.BytesIO()
-    np.save(stream, np.array([{}]))
-    with pytest.raises(ValueError, match="allow_pickle"):
-        load(stream.getvalue())
+    with pytest.raises(ValueError, match="pickled objects"):
+        load(saved(np.save, np.array([{}])))
 
 
 @settings(derandomize=True, max_examples=40, deadline=None)
@@ -155,3 +180,50 @@ def test_floats_come_back_exact(tmp_path_factory, values, dialect):
     lines = [f"{row}|{value!r}" for row, value in enumerate([0.5, *values])]
     path.write_text("\n".join(["row|x", *lines]).translate(str.maketrans("|.", dialect)))
     assert_same_bits(read(path, Options(), [])["x"], np.array([0.5, *values]))
+
+
+def test_an_hour_that_the_clocks_skip_is_named(load):
+    with pytest.raises(ValueError, match="2024-03-10 02:30:00, which the clocks of America/New_York skip"):
+        load("t,x\n2024-03-10 02:30,1\n", timezone="America/New_York")
+
+
+@pytest.mark.parametrize(
+    ("index", "expected"),
+    [
+        (pd.RangeIndex(4, 8, 2, name="step"), {"step": [4, 6]}),
+        (pd.Index(["A", "B"]), {"index": ["A", "B"]}),
+        (pd.MultiIndex.from_arrays([["A", "B"], [1, 2]]), {"level_0": ["A", "B"], "level_1": [1, 2]}),
+        (pd.Index([7, 3]), {}),
+    ],
+)
+def test_parquet_keeps_an_index_that_says_something(index, expected, load):
+    table = load(pd.DataFrame({"x": [1, 2]}, index).to_parquet())
+    assert table.to_dict("list") == {"x": [1, 2], **expected}
+
+
+def test_parquet_finds_dates_as_csv_does(load):
+    table = load(parquet({"date": [20240112], "id": ["12345678"], "code": ["2024-01-12"]}), text=["CODE"])
+    assert table.iloc[0].tolist() == [pd.Timestamp("2024-01-12"), "12345678", "2024-01-12"]
+
+
+def test_parquet_checksums_are_verified(load):
+    content = parquet({"x": [0.1, 0.2, 0.3]}, compression="none", write_page_checksum=True)
+    with pytest.raises(ValueError, match="checksum"):
+        load(content.replace(np.float64(0.2).tobytes(), np.float64(0.25).tobytes()))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"1\n" * 10**5,
+        gzip.compress(b"1\n" * 10**5),
+        parquet({"x": np.zeros(10**5)}),
+        workbook([["x" * 30_000]] * 4),
+    ],
+    ids=["csv", "gzip", "parquet", "xlsx"],
+)
+def test_contents_that_would_not_fit_in_memory_are_refused(content, load, monkeypatch):
+    monkeypatch.setattr(_size, "free_bytes", lambda: 80_000)
+    assert len(load(CLEAN)) == 2
+    with pytest.raises(MemoryError, match="half of the free memory"):
+        load(content)

@@ -11,6 +11,7 @@ import pkgutil
 import sys
 import traceback
 from collections.abc import Sequence
+from typing import Any
 
 from samebits._errors import UnsupportedError
 from samebits._settings import __version__
@@ -18,8 +19,15 @@ from samebits._settings import __version__
 COULD_NOT_RUN = 2
 
 
+class _Parser(argparse.ArgumentParser):
+    """Takes flags only in full, so that a new flag can never break a script that shortened an old one."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="samebits",
         description="The same row gives the same bits. Start with `samebits demo`.",
         epilog="Exit status: 0 holds, 1 findings, 2 could not run.",

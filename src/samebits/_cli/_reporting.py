@@ -15,18 +15,13 @@ from samebits.reports import Report
 _QUIET_SECONDS = 2.0
 
 
-def add_report_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
-    parser.add_argument("--html", metavar="PATH", help="also write a self-contained page")
-
-
-def check_page_path(arguments: argparse.Namespace, *inputs: str) -> None:
+def check_page_path(arguments: argparse.Namespace, *inputs: str | None) -> None:
     """Before the work starts, so that none is wasted and no input is overwritten."""
     if arguments.html:
         page = Path(arguments.html).resolve()
         if page.is_dir() or not page.parent.is_dir():
             raise ValueError(f"--html {arguments.html} is not a file in a folder that exists")
-        if any(page == Path(path).resolve() for path in inputs):
+        if any(page == Path(path).resolve() for path in inputs if path):
             raise ValueError(f"--html {arguments.html} would overwrite an input")
 
 

@@ -3,10 +3,8 @@
 import argparse
 from typing import Any
 
-from samebits._cli._batch import add_batch_arguments, as_tensor, load_batch
-from samebits._cli._reading import read_data
+from samebits._cli._flags import add_batch_arguments, batch_source
 from samebits._cli._reporting import check_page_path, publish, working
-from samebits._cli._targets import blaming, load_target
 
 
 def add_parser(commands: Any) -> None:
@@ -20,21 +18,11 @@ def add_parser(commands: Any) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    import numpy as np
+    from samebits._audit.targets import check_target
 
-    from samebits._audit.check import check
-
-    check_page_path(
-        arguments, arguments.data or arguments.data_flag or "", arguments.target.rpartition(":")[0]
-    )
-    notes: list[str] = []
-    with working(), blaming(arguments.target):
-        target = load_target(arguments.target, arguments.invariant)
-        x, padding = load_batch(arguments, target, notes), {}
-        for name in ("mask", "lengths"):
-            if path := getattr(arguments, name):
-                marks = np.asarray(read_data(path, arguments, notes))[: arguments.rows]
-                padding[name] = as_tensor(marks if name == "mask" else marks.ravel(), target)
-        report = check(target.call, x, axis=arguments.axis, huge=arguments.huge, **padding)
-    report.notes[:0] = notes
+    padding = arguments.mask, arguments.lengths
+    check_page_path(arguments, arguments.data, arguments.target.rpartition(":")[0], *padding)
+    with working():
+        source = batch_source(arguments)
+        report = check_target(arguments.target, arguments.invariant, source, *padding, arguments.huge)
     return publish(report, arguments)

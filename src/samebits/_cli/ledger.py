@@ -2,12 +2,11 @@
 
 import argparse
 import json
-from contextlib import ExitStack
 from typing import Any
 
-from samebits._cli._reading import add_reading_flags, read_data
-from samebits._cli._reporting import add_report_flags, check_page_path, emit, publish, working
-from samebits._tables.names import split_names
+from samebits._cli._flags import add_names_flag, add_reading_flags, add_report_flags, reading_options
+from samebits._cli._reporting import check_page_path, emit, publish, working
+from samebits._extras import needs
 from samebits._wording import count, printable
 from samebits.reports._text import as_text
 
@@ -32,56 +31,29 @@ def add_parser(commands: Any) -> None:
         "--accept", nargs="?", const="no reason given", metavar="REASON", help="adopt the changed values"
     )
     show = add("show", "list a ledger's runs", _show)
-    show.add_argument("ledger", nargs="?", metavar="PATH")
-    show.add_argument("--db", metavar="PATH", help="the same, as a flag")
+    show.add_argument("--db", required=True, metavar="PATH", help="the ledger")
     show.add_argument("--json", action="store_true", help="print one JSON object, with every run")
     diff = add("diff", "compare two files or ledgers, or two runs of one ledger", _diff)
     diff.add_argument("a", metavar="A", help="a file, a ledger, or with --db a run's number")
     diff.add_argument("b", metavar="B")
     diff.add_argument("--db", metavar="PATH", help="the ledger whose runs A and B may name")
     for parser in (record, diff):
-        parser.add_argument(
-            "--key", metavar="COLUMNS", help="such as date or date,ticker; default: the ledger's"
-        )
-        parser.add_argument(
-            "--ignore", metavar="COLUMNS", help="columns that may change, such as an export time"
-        )
+        add_names_flag(parser, "--key", "such as date or date,ticker; default: the ledger's")
+        add_names_flag(parser, "--ignore", "columns that may change, such as an export time")
         add_report_flags(parser)
         add_reading_flags(parser)
 
 
-def _sheet(path: str, key: list[str], arguments: argparse.Namespace, notes: list[str]) -> Any:
-    from samebits._audit.ledger.columns import sheet_of
-    from samebits._tables.reader import as_frame
-
-    if not key:
-        raise ValueError("name the columns that identify a row, as in --key date or --key date,ticker")
-    frame = as_frame(read_data(path, arguments, notes, key))
-    if frame.empty:
-        raise ValueError(f"{path} has no data rows")
-    sheet = sheet_of(frame, key, split_names(arguments.ignore))
-    if not sheet.values:
-        raise ValueError(f"{path} has no column to compare besides its key")
-    return sheet
-
-
 def _record(arguments: argparse.Namespace) -> int:
-    from pathlib import Path
-
-    from samebits._audit.ledger.book import record
-    from samebits._audit.ledger.store import opened
+    with needs("tables", "the ledger"):
+        from samebits._audit.ledger import record
 
     check_page_path(arguments, arguments.file, arguments.db)
-    notes: list[str] = []
-    key = split_names(arguments.key)
     with working():
-        if not key and Path(arguments.db).exists():
-            with opened(arguments.db) as store:
-                key = store.runs[0]["key"] if store.runs else []
-        sheet = _sheet(arguments.file, key, arguments, notes)
-        with opened(arguments.db, writes=True) as store:
-            report = record(store, sheet, arguments.file, arguments.accept, arguments.timezone)
-    report.notes[:0] = notes
+        options = reading_options(arguments)
+        report = record(
+            arguments.file, arguments.db, arguments.key, arguments.ignore, arguments.accept, options
+        )
     # A run with no overlap has done its job too.
     publish(
         report, arguments, as_text(report, None if report.compared else "recorded, with nothing to compare")
@@ -90,24 +62,19 @@ def _record(arguments: argparse.Namespace) -> int:
 
 
 def _show(arguments: argparse.Namespace) -> int:
-    from samebits._audit.ledger.store import SCHEMA_VERSION, opened
+    with needs("tables", "the ledger"):
+        from samebits._audit.ledger import history
 
-    path = arguments.db or arguments.ledger
-    if path is None:
-        raise ValueError("name the ledger, as in: samebits ledger show --db PATH")
-    with opened(path) as store:
-        runs = store.runs
-    key, rows = runs[0]["key"] if runs else [], sum(run["added"] for run in runs)
-    columns = list(dict.fromkeys(name for run in runs for name in run["columns"]))
+    with working():
+        facts = history(arguments.db)
     if arguments.json:
-        emit(
-            json.dumps({"schema": SCHEMA_VERSION, "key": key, "columns": columns, "rows": rows, "runs": runs})
-        )
+        emit(json.dumps(facts))
         return 0
+    runs, rows = facts["runs"], count(facts["rows"], "row")
     lines = [
-        f"{path}: {count(rows, 'row')} in {count(len(runs), 'run')}, schema version {SCHEMA_VERSION}",
-        f"key: {', '.join(key)}",
-        f"columns: {', '.join(columns)}",
+        f"{arguments.db}: {rows} in {count(len(runs), 'run')}, schema version {facts['schema']}",
+        f"key: {', '.join(facts['key'])}",
+        f"columns: {', '.join(facts['columns'])}",
         "",
         f"{'run':>5}  {'time':<20}  {'contract':>8}  {'rows':>11}  {'new':>11}  {'changed':>9}  file",
     ]
@@ -128,20 +95,11 @@ def _show(arguments: argparse.Namespace) -> int:
 
 
 def _diff(arguments: argparse.Namespace) -> int:
-    from samebits._audit.ledger.book import Book, Loose, diff
-    from samebits._audit.ledger.store import is_ledger, opened
+    with needs("tables", "the ledger"):
+        from samebits._audit.ledger import diff
 
-    check_page_path(arguments, arguments.a, arguments.b, arguments.db or "")
-    notes: list[str] = []
-    names = arguments.a, arguments.b
-    with working(), ExitStack() as stack:
-        store = stack.enter_context(opened(arguments.db)) if arguments.db else None
-        books = {name: Book(stack.enter_context(opened(name))) for name in names if is_ledger(name)}
-        books |= {name: Book(store, int(name)) for name in names if store and name.isdecimal()}
-        key = split_names(arguments.key) or next((book.key for book in books.values()), [])
-        if empty := [name for name, book in books.items() if not book.size]:
-            raise ValueError(f"{empty[0]} has no recorded rows")
-        old, new = (books.get(name) or Loose(_sheet(name, key, arguments, notes)) for name in names)
-        report = diff(old, new, split_names(arguments.ignore))
-    report.notes[:0] = notes
+    sides = arguments.a, arguments.b
+    check_page_path(arguments, *sides, arguments.db)
+    with working():
+        report = diff(sides, arguments.db, arguments.key, arguments.ignore, reading_options(arguments))
     return publish(report, arguments)

@@ -1,1 +1,1 @@
-"""Reading data as people save it. Only `names` and `dates` work without the `tables` extra."""
+"""Reading data as people save it. The public modules import without the `tables` extra."""

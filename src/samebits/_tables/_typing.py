@@ -1,6 +1,7 @@
 """Gives columns of text their types."""
 
 import re
+import unicodedata
 from typing import Any
 
 import pandas as pd
@@ -56,12 +57,15 @@ def _without_extras(table: Any, notes: list[str]) -> Any:
 def _texts(column: Any) -> Any:
     clean = pc.utf8_trim_whitespace(column)
     if not pc.all(pc.string_is_ascii(clean)).as_py():
-        clean = pc.utf8_normalize(clean, "NFC")
+        # Most releases of Arrow decompose where they are asked to compose.
+        distinct = pc.unique(clean).drop_null()
+        composed = pa.array([unicodedata.normalize("NFC", text) for text in distinct.to_pylist()], clean.type)
+        clean = composed.take(pc.index_in(clean, distinct))
     return pc.if_else(pc.equal(clean, ""), None, clean)
 
 
-def _holds_dates(name: str, column: Any, options: Options) -> bool:
-    sample = [text for text in _texts(column.slice(0, 200)).to_pylist() if text]
+def holds_dates(name: str, column: Any, options: Options) -> bool:
+    sample = [text for text in _texts(column.slice(0, 200).cast(pa.string())).to_pylist() if text]
     is_time = fold(name) in TIME_NAMES or fold(name) in map(fold, options.keys[:1])
     if is_time and options.date_format and options.date_format not in ("day-first", "month-first"):
         return True
@@ -88,7 +92,9 @@ def to_series(column: Any) -> Any:
     if pa.types.is_integer(column.type) and column.null_count:
         largest = pc.max(pc.abs(column)).as_py() or 0
         if largest > _EXACT_INTEGERS:
-            return column.to_pandas(types_mapper=lambda kind: pd.Int64Dtype())
+            return column.to_pandas(
+                types_mapper=lambda kind: pd.UInt64Dtype() if kind == pa.uint64() else pd.Int64Dtype()
+            )
     return column.to_pandas()
 
 
@@ -103,7 +109,7 @@ def typed(table: Any, separator: str | None, options: Options, notes: list[str])
         column = columns[name]
         if fold(name) in map(fold, options.text):
             result[name] = _texts(columns.pop(name)).to_pandas()
-        elif _holds_dates(name, column, options):
+        elif holds_dates(name, column, options):
             result[name] = to_dates(name, columns.pop(name), options)
         elif not is_numeric(column) or (fold(name) in keys and not _all_digits(column)):
             texts = _texts(columns.pop(name))

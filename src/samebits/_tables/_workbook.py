@@ -2,11 +2,14 @@
 
 import datetime
 import warnings
+import zipfile
+from contextlib import suppress
 from typing import Any, BinaryIO
 
 import pyarrow as pa
 
 from samebits._tables._layout import SAMPLE_ROWS, column_names, find_header, has_keys, is_data
+from samebits._tables._size import check_size
 from samebits._tables.names import fold
 from samebits._tables.options import Options
 from samebits._wording import listing
@@ -44,9 +47,17 @@ def _choose_sheet(sheets: list[Any], options: Options) -> Any:
     return (fitting or sheets)[0]
 
 
+def _check_archive(stream: BinaryIO) -> None:
+    with suppress(zipfile.BadZipFile, NotImplementedError), zipfile.ZipFile(stream) as archive:
+        check_size(sum(member.file_size for member in archive.infolist()))
+        if any(name.endswith(".npy") for name in archive.namelist()):
+            raise ValueError("it is an npz archive; save one array with numpy.save")
+
+
 def read_workbook(stream: BinaryIO, options: Options) -> Any:
     import openpyxl
 
+    _check_archive(stream)
     with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which hold no data
         try:
             sheets = openpyxl.load_workbook(stream, read_only=True, data_only=True).worksheets
@@ -54,7 +65,7 @@ def read_workbook(stream: BinaryIO, options: Options) -> Any:
             raise ValueError(f"it is not a readable xlsx workbook ({error})") from None
         try:
             rows = _rows(_choose_sheet(sheets, options))
-        except SyntaxError as error:
+        except (SyntaxError, zipfile.BadZipFile, IndexError) as error:
             raise ValueError(f"the sheet is damaged ({error})") from None
     header = find_header(rows[:SAMPLE_ROWS], options)
     if header is None:

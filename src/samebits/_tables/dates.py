@@ -3,11 +3,11 @@
 import re
 import unicodedata
 import warnings
+import zoneinfo
 from typing import Any
 
 import numpy as np
-
-from samebits._experiments.bits import Array
+from numpy.typing import NDArray
 
 _YEAR_FIRST = re.compile(r"\d{4}\s?[-/.年]\s?\d{1,2}(\s?[-/.月]\s?\d{1,2}|$)|\d{8}(T\d|$)")
 _YEAR_LAST = re.compile(r"(\d{1,2})[-/.] ?(\d{1,2})[-/.] ?(\d{4}|\d{2})(?![\d.])")
@@ -47,7 +47,7 @@ def _year_first(text: str, order: str | None) -> str:
     return re.sub("[年月]", "-", text).replace("日", "")
 
 
-def parse_dates(texts: Array, column: Any, spelling: str | None = None) -> Any:
+def parse_dates(texts: NDArray[Any], column: Any, spelling: str | None = None) -> Any:
     """A pandas DatetimeIndex, in UTC if the texts name zones. `spelling` is the value of --date-format."""
     import pandas as pd
 
@@ -82,3 +82,24 @@ def parse_dates(texts: Array, column: Any, spelling: str | None = None) -> Any:
             "not a date that samebits can read. Mend it, or give the spelling with --date-format"
         )
     return parsed.take(codes, fill_value=pd.NaT)
+
+
+def zone_named(name: str) -> zoneinfo.ZoneInfo:
+    """Given only the name, pandas 2 and pandas 3 would each take their own rules for it."""
+    try:
+        return zoneinfo.ZoneInfo(name)
+    except (KeyError, OSError, ValueError):
+        raise ValueError(f"--timezone {name!r} is not a zone such as America/New_York") from None
+
+
+def in_zone(times: Any, column: Any, name: str) -> Any:
+    """A pandas series of times, of which those without a zone are taken to be in this one."""
+    if times.dt.tz:
+        return times.dt.tz_convert(zone_named(name))
+    zoned = times.dt.tz_localize(zone_named(name), ambiguous="NaT", nonexistent="NaT")
+    if len(unclear := times[zoned.isna() & times.notna()]):
+        raise ValueError(
+            f"column {column!r} has {unclear.iloc[0]}, which the clocks of {name} skip or repeat. "
+            "Save the times with their offsets, or in UTC"
+        )
+    return zoned

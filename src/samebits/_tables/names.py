@@ -30,7 +30,3 @@ def find_column(name: Any, columns: Iterable[Any], role: str) -> Any:
             f"{role} {name!r} {problem} of the columns: {listing(named, 20) or 'none has a name'}"
         )
     return found[0]
-
-
-def split_names(text: str | None) -> list[str]:
-    return [name.strip() for name in (text or "").split(",") if name.strip()]

@@ -6,114 +6,89 @@ import os
 import sys
 import zlib
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import IO, Any, BinaryIO, cast
 
 import numpy as np
 
-from samebits._experiments.bits import Array
-from samebits._tables.dates import looks_like_date
+from samebits._extras import needs
+from samebits._tables._npy import read_npy
+from samebits._tables._size import check_size
+from samebits._tables.dates import in_zone
 from samebits._tables.options import Options
 
-_NPY = b"\x93NUMPY"
-_MOST_BYTES = 1 << 35  # after decompression
+_BLOCK_BYTES = 1 << 24
 
 
-def _opener(path: str | os.PathLike[str]) -> tuple[Callable[[], BinaryIO], bytes]:
-    """A way to read the file's contents from the start, and their first bytes."""
+def _in_memory(stream: IO[bytes] | gzip.GzipFile) -> Callable[[], BinaryIO]:
+    """For contents whose size is known only once they are read."""
+    contents = io.BytesIO()
+    while block := stream.read(_BLOCK_BYTES):
+        contents.write(block)
+        check_size(contents.tell())
+    return partial(io.BytesIO, contents.getvalue())
+
+
+def _opener(path: str | os.PathLike[str]) -> Callable[[], BinaryIO]:
+    """A way to read the file's contents from the start."""
     if Path(path).is_dir():
         raise ValueError("it is a folder, not a file")
-    piped = None
-    if path == "-" or (Path(path).exists() and not Path(path).is_file()):
-        piped = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
-    elif os.path.getsize(path) > _MOST_BYTES:
-        raise ValueError(f"it is larger than {_MOST_BYTES >> 30} GiB, and would not fit in memory")
-
-    def raw() -> BinaryIO:
-        return open(path, "rb") if piped is None else io.BytesIO(piped)
-
-    def unzipped() -> BinaryIO:
-        return cast(BinaryIO, gzip.open(path if piped is None else raw()))
-
-    with raw() as stream:
-        opener = unzipped if stream.read(2) == b"\x1f\x8b" else raw
+    opener: Callable[[], BinaryIO] = cast(Any, partial(open, path, "rb"))
+    if path == "-":
+        opener = _in_memory(sys.stdin.buffer)
+    elif Path(path).is_file():
+        check_size(os.path.getsize(path))
+    else:  # a pipe
+        with opener() as stream:
+            opener = _in_memory(stream)
     with opener() as stream:
-        return opener, stream.read(8)
+        if stream.read(2) != b"\x1f\x8b":
+            return opener
+        stream.seek(0)
+        return _in_memory(gzip.GzipFile(fileobj=stream))
 
 
 def read(path: str | os.PathLike[str], options: Options, notes: list[str]) -> Any:
     """A pandas frame, or an array from an npy file. `notes` gets whatever was assumed or left out."""
     try:
-        opener, head = _opener(path)
-        if head.startswith(_NPY):
-            with opener() as stream:
-                return np.lib.format.read_array(stream, allow_pickle=False)
-        return _with_zone(_read_table(opener, head, options, notes), options.timezone)
+        opener = _opener(path)
+        with opener() as stream:
+            head = stream.read(8)
+            if head.startswith(b"\x93NUMPY"):
+                stream.seek(0)
+                return read_npy(stream)
+        with needs("tables", "reading tables"):
+            frame = _read_table(opener, head, options, notes)
+        for name, column in frame.items():
+            if options.timezone and column.dtype.kind == "M":
+                frame[name] = in_zone(column, name, options.timezone)
+        return frame
     except FileNotFoundError:
         raise FileNotFoundError(f"{path}: no such file") from None
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise ValueError(f"{path}: it is damaged or cut short ({error})") from None
+    except MemoryError as error:
+        raise MemoryError(f"{path}: {str(error) or 'it does not fit in memory'}") from None
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
 
 
 def _read_table(opener: Callable[[], BinaryIO], head: bytes, options: Options, notes: list[str]) -> Any:
-    try:
-        from samebits._tables._delimited import read_delimited
-        from samebits._tables._typing import typed
-        from samebits._tables._workbook import read_workbook
-    except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(
-            f"reading tables needs {error.name}; install it with: pip install 'samebits[tables]'"
-        ) from None
+    from samebits._tables._delimited import read_delimited
+    from samebits._tables._parquet import read_parquet
+    from samebits._tables._typing import typed
+    from samebits._tables._workbook import read_workbook
+
     if head.startswith(b"\xd0\xcf\x11\xe0"):
         raise ValueError("it is an old or password-protected Excel file; save it as xlsx or CSV")
     if head.startswith(b"PAR1"):
         with opener() as stream:
-            return _read_parquet(stream, options)
+            return read_parquet(stream, options)
     if head.startswith(b"PK\x03\x04"):
         with opener() as stream:
             return typed(read_workbook(stream, options), None, options, notes)
     return typed(*read_delimited(opener, options, notes), options, notes)
-
-
-def _read_parquet(stream: BinaryIO, options: Options) -> Any:
-    import pyarrow as pa
-    import pyarrow.parquet
-
-    from samebits._tables._layout import column_names
-    from samebits._tables._typing import to_dates, to_series
-
-    try:
-        table = pyarrow.parquet.ParquetFile(stream).read(use_threads=False)
-    except (pa.ArrowException, OSError) as error:
-        raise ValueError(f"it is not a readable Parquet file ({error})") from None
-    columns = {}
-    for name, column in zip(column_names(table.column_names, 0), table.columns, strict=True):
-        if name.startswith("__index_level_"):  # pandas saved its unnamed index
-            if not pa.types.is_temporal(column.type):
-                continue
-            name = "index"
-        if pa.types.is_dictionary(column.type):
-            column = column.cast(column.type.value_type)
-        if pa.types.is_date(column.type):
-            column = column.cast(pa.timestamp("us"))
-        first = column.drop_null()[:1].to_pylist() if "string" in str(column.type) else None
-        is_date = first and looks_like_date(first[0]) and name not in options.text
-        columns[name] = to_dates(name, column, options) if is_date else to_series(column)
-    return sys.modules["pandas"].DataFrame(columns, copy=False)
-
-
-def _with_zone(frame: Any, zone: str | None) -> Any:
-    for name, column in frame.items() if zone else ():
-        if column.dtype.kind == "M":
-            try:
-                frame[name] = column.dt.tz_convert(zone) if column.dt.tz else column.dt.tz_localize(zone)
-            except (KeyError, OSError):
-                raise ValueError(f"--timezone {zone!r} is not a zone such as America/New_York") from None
-            except ValueError as error:
-                raise ValueError(f"column {name!r} has a time that is unclear in {zone}: {error}") from None
-    return frame
 
 
 def as_frame(data: Any) -> Any:
@@ -122,5 +97,12 @@ def as_frame(data: Any) -> Any:
 
     if not isinstance(data, np.ndarray):
         return data
-    array: Array = np.atleast_1d(data).astype(data.dtype.newbyteorder("="))
-    return pd.DataFrame(array if array.dtype.names else array.reshape(len(array), -1)).rename(columns=str)
+    array = np.atleast_1d(data).astype(data.dtype.newbyteorder("="), copy=False)
+    fields = {f"{name} ": array[name] for name in array.dtype.names or ()} or {"": array}
+    columns = {}
+    for prefix, values in fields.items() if len(array) else ():
+        if values.ndim == 1:
+            columns[prefix[:-1] or "0"] = values
+        else:
+            columns |= {f"{prefix}{at}": part for at, part in enumerate(values.reshape(len(array), -1).T)}
+    return pd.DataFrame(columns)

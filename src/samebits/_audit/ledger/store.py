@@ -1,7 +1,12 @@
-"""The SQLite file. Rows are only ever inserted, and one run is one transaction.
+"""The ledger's file format. Rows are only ever inserted, and one run is one transaction.
 
 Each key has a row number, given in the order of first recording. A piece holds one column's values for some
-row numbers, as an Arrow IPC stream, so that a million rows are a few inserts and every bit is kept.
+row numbers, as an Arrow IPC stream, so that a million rows are a few inserts and every bit is kept. Its
+column `value` holds the values, and `row` their row numbers, unless those count up from `first_row`.
+Of the pieces that hold a cell, the last one counts; a `seen` piece counts only for its own run.
+
+A digest is the SHA-256 of a JSON list, as `json.dumps` writes it by default, and then the data: `[id]` and
+`details` for a run, `[run, name, role, first_row]` and `data` for a piece.
 """
 
 import datetime
@@ -10,25 +15,28 @@ import json
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from pathlib import Path
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from samebits._audit.ledger.database import transaction
 from samebits._experiments.bits import Array
 from samebits._settings import info
 
 SCHEMA_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"sbit")
 _PIECE_ROWS = 1 << 19
-_WAIT_SECONDS = 600
+_PIECE_BYTES = 1 << 26  # SQLite refuses a row of over 10^9 bytes
+# Without options, environment variables choose the version of the stream.
+_IPC = pa.ipc.IpcWriteOptions(metadata_version=pa.ipc.MetadataVersion.V5, use_legacy_format=False)
 
 _TABLES = {
     "runs": "id INTEGER PRIMARY KEY, details TEXT NOT NULL, digest BLOB NOT NULL",
-    "pieces": "id INTEGER PRIMARY KEY, run INTEGER NOT NULL REFERENCES runs, name TEXT NOT NULL, "
-    "role TEXT NOT NULL, first_row INTEGER NOT NULL, digest BLOB NOT NULL, data BLOB NOT NULL",
+    "pieces": "id INTEGER PRIMARY KEY, run INTEGER NOT NULL REFERENCES runs DEFERRABLE INITIALLY DEFERRED, "
+    "name TEXT NOT NULL, role TEXT NOT NULL, first_row INTEGER NOT NULL, digest BLOB NOT NULL, "
+    "data BLOB NOT NULL",
 }
 
 
@@ -43,13 +51,6 @@ def _digest(data: Any, *fields: Any) -> bytes:
     state = hashlib.sha256(json.dumps(fields).encode())
     state.update(data)
     return state.digest()
-
-
-def is_ledger(path: str) -> bool:
-    if not Path(path).is_file():
-        return False
-    with open(path, "rb") as stream:
-        return stream.read(16) == b"SQLite format 3\0"
 
 
 class Store:
@@ -81,6 +82,10 @@ class Store:
         if problem != "ok" or version != SCHEMA_VERSION:
             raise self._corrupt(problem if problem != "ok" else f"schema version {version}")
         self._verify()
+
+    @property
+    def key(self) -> list[str]:
+        return self.runs[0]["key"] if self.runs else []
 
     def _corrupt(self, problem: str) -> ValueError:
         return ValueError(f"{self._path} is corrupt ({problem}). It was left untouched; restore a backup")
@@ -123,17 +128,28 @@ class Store:
 
     def add_values(self, name: str, role: str, rows: Array, values: Any) -> None:
         for start in range(0, len(rows), _PIECE_ROWS):
-            part = rows[start : start + _PIECE_ROWS]
-            columns = {"value": values.slice(start, _PIECE_ROWS).combine_chunks()}
-            table = pa.table(columns if (np.diff(part) == 1).all() else columns | {"row": part})
-            sink = pa.BufferOutputStream()
-            with pa.ipc.new_stream(sink, table.schema) as writer:
-                writer.write_table(table)
-            fields, data = (len(self.runs) + 1, name, role, int(part[0])), memoryview(sink.getvalue())
-            self._connection.execute(
-                "INSERT INTO pieces VALUES (NULL, ?, ?, ?, ?, ?, ?)", (*fields, _digest(data, *fields), data)
-            )
-            self._pieces_added += 1
+            self._add_piece(name, role, rows[start : start + _PIECE_ROWS], values.slice(start, _PIECE_ROWS))
+
+    def _add_piece(self, name: str, role: str, rows: Array, values: Any) -> None:
+        if values.nbytes > _PIECE_BYTES:
+            if len(rows) == 1:
+                raise ValueError(
+                    f"column {name!r} has a value over {_PIECE_BYTES >> 20} MiB; leave it out with --ignore"
+                )
+            half = len(rows) // 2
+            self._add_piece(name, role, rows[:half], values.slice(0, half))
+            self._add_piece(name, role, rows[half:], values.slice(half))
+            return
+        columns = {"value": values.combine_chunks()}
+        table = pa.table(columns if (np.diff(rows) == 1).all() else columns | {"row": rows})
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, table.schema, options=_IPC) as writer:
+            writer.write_table(table)
+        fields, data = (len(self.runs) + 1, name, role, int(rows[0])), memoryview(sink.getvalue())
+        self._connection.execute(
+            "INSERT INTO pieces VALUES (NULL, ?, ?, ?, ?, ?, ?)", (*fields, _digest(data, *fields), data)
+        )
+        self._pieces_added += 1
 
     def add_run(self, **details: Any) -> int:
         number, versions = len(self.runs) + 1, info()
@@ -148,24 +164,6 @@ class Store:
 
 @contextmanager
 def opened(path: str, writes: bool = False) -> Iterator[Store]:
-    """One transaction. A writer waits for any other, and holds its lock from first read to commit."""
-    if Path(path).is_dir():
-        raise ValueError(f"{path} is a folder; --db takes a file, such as {Path(path, 'ledger.db')}")
-    if not (Path(path).absolute().parent.is_dir() if writes else Path(path).exists()):
-        raise FileNotFoundError(f"{path}: no such {'folder to put it in' if writes else 'ledger'}")
-    # A reader too opens for writing where it may, so that it can undo an interrupted run.
-    address = f"{Path(path).absolute().as_uri()}?mode={'rwc' if writes else 'rw'}"
-    try:
-        with closing(sqlite3.connect(address, _WAIT_SECONDS, isolation_level=None, uri=True)) as connection:
-            connection.execute("PRAGMA synchronous = EXTRA")
-            connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
-            yield Store(connection, path, writes)
-            connection.execute("COMMIT")
-    except sqlite3.Error as error:
-        name = getattr(error, "sqlite_errorname", "")
-        if name.startswith("SQLITE_BUSY"):
-            raise OSError(f"{path} stayed locked by another process for {_WAIT_SECONDS} seconds") from None
-        if name.startswith(("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN")):
-            advice = "Is the disk full or read-only? Nothing was recorded, and earlier runs are intact"
-            raise OSError(f"{path}: {error}. {advice}") from None
-        raise ValueError(f"{path} is corrupt or not a ledger ({error}), and was left untouched") from None
+    """One transaction. A writer waits for all others, and holds its lock from first read to commit."""
+    with transaction(path, writes) as connection:
+        yield Store(connection, path, writes)

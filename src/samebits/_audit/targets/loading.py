@@ -13,9 +13,8 @@ from typing import Any, NamedTuple
 
 from samebits._errors import UnsupportedError
 from samebits._experiments.nested import library
+from samebits._extras import needs
 from samebits._wording import listing
-
-TARGET_HELP = "file.py:function, a .keras file, or a Hugging Face name or folder"
 
 
 class Target(NamedTuple):
@@ -36,7 +35,7 @@ def blaming(target: str) -> Iterator[None]:
         path = os.path.abspath(target.rpartition(":")[0] or target)
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if frame.filename == path]
-        is_ours = frames[-1].filename.startswith(os.path.dirname(os.path.dirname(__file__)))
+        is_ours = frames[-1].filename.startswith(str(Path(__file__).parents[2]))
         if not own and is_ours and isinstance(error, ValueError | OSError | ImportError):
             raise
         place = f" at line {own[-1].lineno} ({own[-1].line})" if own else ""
@@ -77,7 +76,8 @@ def _from_keras(path: str) -> Target:
     if not Path(path).is_file():
         raise FileNotFoundError(f"{path}: no such file")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-    import keras
+    with needs("tensorflow", "a .keras file"):
+        import keras
 
     model = keras.saving.load_model(path, compile=False)
     return Target(model, _keras_backend(), model)
@@ -85,9 +85,10 @@ def _from_keras(path: str) -> Target:
 
 def _from_hub(name: str) -> Target:
     if not Path(name).is_dir() and (Path(name).exists() or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name)):
-        raise ValueError(f"{name!r} is not {TARGET_HELP}")
-    import torch
-    import transformers
+        raise ValueError(f"{name!r} is not file.py:function, a .keras file, or a Hugging Face name or folder")
+    with needs("transformers", "a Hugging Face model"):
+        import torch
+        import transformers
 
     transformers.logging.disable_progress_bar()
     model = transformers.AutoModel.from_pretrained(name).eval()

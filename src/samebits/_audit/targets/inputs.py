@@ -1,37 +1,29 @@
-"""The arguments and the input batch that `check` and `locate` share."""
+"""A data file as the input that a target takes."""
 
-import argparse
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from samebits._cli._reading import add_reading_flags, read_data
-from samebits._cli._reporting import add_report_flags
-from samebits._cli._targets import TARGET_HELP, Target
-from samebits._tables.names import find_column, split_names
+from samebits._audit.targets.loading import Target
+from samebits._tables.names import find_column
+from samebits._tables.options import Options
+from samebits._tables.reader import read
 
 _SENTENCES = ("Prices fell.", "Up", "The index closed higher for a third day in a row.", "What changed?")
 _MADE_UP_ROWS, _MADE_UP_STEPS = 8, 12
 
 
-def add_target_arguments(parser: argparse.ArgumentParser, data_help: str) -> None:
-    parser.add_argument("target", help=TARGET_HELP)
-    parser.add_argument("data", nargs="?", help=data_help)
-    parser.add_argument("--data", dest="data_flag", metavar="FILE", help="the same, as a flag")
-    parser.add_argument("--invariant", action="store_true", help="run the target under samebits")
-    add_report_flags(parser)
-    add_reading_flags(parser)
+class Source(NamedTuple):
+    """A data file, how to read it, and which part to take. The last four are the flags of the same names."""
 
-
-def add_batch_arguments(parser: argparse.ArgumentParser) -> None:
-    add_target_arguments(parser, "an npy file, a table, or lines of text; optional for a model")
-    parser.add_argument(
-        "--columns", metavar="NAMES", help="the table's columns to use; default: the numeric ones"
-    )
-    parser.add_argument("--axis", type=int, default=0, help="the batch axis of an npy file")
-    parser.add_argument("--dtype", choices=("float32", "float64"), help="for floats; default: the model's")
-    parser.add_argument("--rows", type=int, default=256, metavar="N", help="use the first N rows (256)")
+    path: str | None
+    options: Options
+    columns: Sequence[str]
+    rows: int = 1
+    axis: int = 0
+    dtype: str | None = None
 
 
 def as_tensor(array: Any, target: Target, dtype: str | None = None) -> Any:
@@ -53,15 +45,15 @@ def as_tensor(array: Any, target: Target, dtype: str | None = None) -> Any:
     return torch.from_numpy(array).to(first.dtype if is_float and not dtype and first is not None else None)
 
 
-def numeric_columns(frame: Any, names: str | None) -> Any:
-    chosen = [find_column(name, frame.columns, "--columns") for name in split_names(names)]
+def numeric_columns(frame: Any, names: Sequence[str]) -> Any:
+    chosen = [find_column(name, frame.columns, "--columns") for name in names]
     numeric = [name for name in frame.columns if frame[name].dtype.kind in "biuf"]
     if not numeric or not set(chosen) <= set(numeric):
         raise ValueError("the model needs numeric columns, and the table's (or those in --columns) are not")
     return frame[chosen or numeric].to_numpy()
 
 
-def input_shape(target: Target) -> tuple[int, ...] | None:
+def _input_shape(target: Target) -> tuple[int, ...] | None:
     """Of one row, where a Keras model with one input states it."""
     inputs: Any = getattr(target.model, "inputs", ())
     return tuple(size or _MADE_UP_STEPS for size in inputs[0].shape[1:]) if len(inputs) == 1 else None
@@ -69,7 +61,7 @@ def input_shape(target: Target) -> tuple[int, ...] | None:
 
 def windows(values: Any, target: Target) -> Any:
     """A table's rows as a sequence model takes them: each with the rows before it."""
-    shape = input_shape(target)
+    shape = _input_shape(target)
     if shape is None or values.shape[1:] == shape or values.ndim != 2:
         return values
     if values.shape[1] == np.prod(shape):
@@ -116,25 +108,27 @@ def tokens(texts: Any, target: Target) -> Any:
     return dict(target.tokenizer(texts, padding=True, truncation=True, return_tensors="pt"))
 
 
-def load_batch(arguments: argparse.Namespace, target: Target, notes: list[str]) -> Any:
-    path = arguments.data or arguments.data_flag
-    if arguments.rows < 1:
+def load_batch(source: Source, target: Target, notes: list[str]) -> Any:
+    path = source.path
+    if source.rows < 1:
         raise ValueError("--rows must be at least 1")
     if path is None:
         return tokens(_SENTENCES, target) if target.tokenizer else _made_up(target, notes)
-    if (text := text_for(target, path, arguments.encoding)) is not None:
-        return tokens(text.splitlines()[: arguments.rows], target)
-    data = read_data(path, arguments, notes)
+    if (text := text_for(target, path, source.options.encoding)) is not None:
+        return tokens(text.splitlines()[: source.rows], target)
+    data = read(path, source.options, notes)
     if isinstance(data, np.ndarray):
-        if not -data.ndim <= arguments.axis < data.ndim:
-            raise ValueError(f"--axis {arguments.axis} is out of range for an array of shape {data.shape}")
+        if not -data.ndim <= source.axis < data.ndim:
+            raise ValueError(f"--axis {source.axis} is out of range for an array of shape {data.shape}")
     elif target.tokenizer and (texts := [name for name in data.columns if data[name].dtype.kind == "O"]):
-        name = find_column(arguments.columns, data.columns, "--columns") if arguments.columns else texts[0]
-        return tokens(data[name][: arguments.rows], target)
+        if len(source.columns) > 1:
+            raise ValueError("a text model takes one column; name only one with --columns")
+        name = find_column(source.columns[0], data.columns, "--columns") if source.columns else texts[0]
+        return tokens(data[name][: source.rows], target)
     else:
-        data = numeric_columns(data, arguments.columns)
+        data = numeric_columns(data, source.columns)
     data = windows(data, target)
-    if (size := data.shape[arguments.axis]) > arguments.rows:
-        notes.append(f"The first {arguments.rows:,} of {size:,} rows were used; --rows changes that.")
-        data = data.take(np.arange(arguments.rows), arguments.axis)
-    return as_tensor(data, target, arguments.dtype)
+    if (size := data.shape[source.axis]) > source.rows:
+        notes.append(f"The first {source.rows:,} of {size:,} rows were used; --rows changes that.")
+        data = data.take(np.arange(source.rows), source.axis)
+    return as_tensor(data, target, source.dtype)

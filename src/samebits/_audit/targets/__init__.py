@@ -1,0 +1,69 @@
+"""`check`, `locate` and `snoop` on what a command names: a function or a model, and a data file."""
+
+import importlib
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from samebits._audit.check import check
+from samebits._audit.snoop import snoop
+from samebits._audit.targets.inputs import Source, as_tensor, load_batch, text_for, tokens
+from samebits._audit.targets.loading import blaming, load_target
+from samebits._audit.targets.series import forecaster, oldest_first, shaped_for, time_column
+from samebits._tables.names import find_column
+from samebits._tables.reader import read
+from samebits.reports import Report
+
+
+def _noted(report: Report, notes: list[str]) -> Report:
+    report.notes[:0] = notes
+    return report
+
+
+def check_target(
+    name: str, invariant: bool, source: Source, mask: str | None, lengths: str | None, huge: bool
+) -> Report:
+    notes: list[str] = []
+    with blaming(name):
+        target = load_target(name, invariant)
+        x, padding = load_batch(source, target, notes), {}
+        for role, path in (("mask", mask), ("lengths", lengths)):
+            if path:
+                marks = np.asarray(read(path, source.options, notes))[: source.rows]
+                padding[role] = as_tensor(marks if role == "mask" else marks.ravel(), target)
+        return _noted(check(target.call, x, axis=source.axis, huge=huge, **padding), notes)
+
+
+def locate_target(name: str, invariant: bool, source: Source) -> Report:
+    notes: list[str] = []
+    with blaming(name):
+        target = load_target(name, invariant)
+        if target.framework not in ("torch", "tensorflow"):
+            raise ValueError(f"{name} uses neither torch nor TensorFlow; try samebits check")
+        locate = importlib.import_module(f"samebits.{target.framework}").locate
+        return _noted(locate(target.call, load_batch(source, target, notes), axis=source.axis), notes)
+
+
+def snoop_target(
+    name: str, invariant: bool, source: Source, time: Any, by: Sequence[Any], form: str, **options: Any
+) -> Report:
+    """`form` is how the function takes a table: "pandas", "index" or "polars". The options are snoop's."""
+    assert source.path is not None
+    notes: list[str] = []
+    with blaming(name):
+        target = load_target(name, invariant)
+        if (text := text_for(target, source.path, source.options.encoding)) is not None:
+            data = tokens([text], target)["input_ids"][0].numpy()
+        else:
+            data = read(source.path, replace(source.options, keys=(time, *by) if time else ()), notes)
+        is_array = isinstance(data, np.ndarray)
+        if is_array:
+            time, *by = (int(key) if key and key.isdecimal() else key for key in (time, *by))
+        else:
+            time, by = time_column(data, time), [find_column(key, data.columns, "--by") for key in by]
+            data = data if time is None or data.empty else oldest_first(data, time, by, notes)
+        call = target.call if target.model is None else forecaster(target, source.columns, [time, *by])
+        data = data if is_array else shaped_for(call, data, time, form)
+        return _noted(snoop(call, data, time, by=by, **options), notes)
