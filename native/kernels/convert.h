@@ -246,7 +246,7 @@ void pack_rows(const S* from, const Matrix m, T* to, int64_t width) {
         T* target = to + start * m.rows + i * width;
         int64_t j = 0;
         for (; m.col_stride == 1 && j + kWidth <= cols; j += kWidth) {
-          prefetch(source + j, kBand * m.row_stride);
+          prefetch(source + j, 2 * kBand * m.row_stride);
           store(target + j, load_as<T>(source + j));
         }
         for (; j < cols; j += kWidth) {

@@ -17,6 +17,7 @@ namespace sb::SB_ISA {
 constexpr int kTileVectors = kRegisters / 8;
 constexpr int kTileRows = 8;
 constexpr int kAccumulators = kRegisters * 3 / 4;
+constexpr int64_t kTermsAhead = 32;  // a pass skips rows of b, which the hardware is slow to foresee
 
 template <int kRows, int kVectors, class Body>
 SB_INLINE void for_each_register(Body body) {
@@ -32,8 +33,9 @@ SB_INLINE void for_each_register(Body body) {
 template <class T, int kRows, int kVectors>
 void multiply_tile(const ProductBlock<T>& block, const T* b, int64_t row, int64_t col, int64_t cols) {
   constexpr int64_t kWidth = kLanes<T>;
-  const int64_t a_stride = block.a_stride, b_stride = block.b_stride, depth = block.depth;
-  const T* a = block.a + row * a_stride;
+  const int64_t a_stride = block.a.row_stride, a_step = block.a.step, width = block.width,
+                depth = block.depth;
+  const T* a = block.a.data + row * a_stride;
   const auto each = [](auto body) SB_LAMBDA { for_each_register<kRows, kVectors>(body); };
 
   Vec<T> acc[kRows][kVectors], even[kRows][kVectors], odd[kRows][kVectors];
@@ -50,17 +52,17 @@ void multiply_tile(const ProductBlock<T>& block, const T* b, int64_t row, int64_
       each([&](int i, int v) SB_LAMBDA { acc[i][v] = Vec<T>{}; });
     }
 
-    // Each pass fetches two rows of the next strip of a, in turns.
-    const int64_t next = (kRows + 2 * pass) * a_stride;
-    int64_t turn = 0;
-    for (int64_t k = chain; k < depth; k += kChains) {
-      const T* right_row = b + k * b_stride;
+    const T* left = a + chain * block.a.chain_stride;
+    const T* right_row = b + chain * width;
+#pragma GCC unroll 4
+    for (int64_t terms = (depth - chain + kChains - 1) / kChains; terms > 0; --terms) {
       Vec<T> right[kVectors];
       SB_UNROLL
       for (int v = 0; v < kVectors; ++v) right[v] = load(right_row + v * kWidth);
-      if constexpr (kWidth > 1) prefetch(a + k, next + turn);
-      turn ^= a_stride;
-      each([&](int i, int v) SB_LAMBDA { acc[i][v] = fma(splat(a[i * a_stride + k]), right[v], acc[i][v]); });
+      if constexpr (kWidth > 1) prefetch(right_row, kTermsAhead * kVectors * kWidth);
+      each([&](int i, int v) SB_LAMBDA { acc[i][v] = fma(splat(left[i * a_stride]), right[v], acc[i][v]); });
+      left += a_step;
+      right_row += kChains * width;
     }
 
     if (!block.finish) {
@@ -100,6 +102,18 @@ SB_INLINE void with_constant(int64_t n, Body body) {
   body(std::integral_constant<int, kMost>{});
 }
 
+// Copies n terms so that those of each chain are neighbours, with the chains `stride` apart.
+template <class T>
+void separate_chains(const T* __restrict from, T* __restrict to, int64_t stride, int64_t n) {
+  const int64_t whole = n / kChains;
+#pragma GCC ivdep
+  for (int64_t i = 0; i < whole; ++i) {
+    SB_UNROLL
+    for (int r = 0; r < kChains; ++r) to[r * stride + i] = from[i * kChains + r];
+  }
+  for (int r = 0; r < n % kChains; ++r) to[r * stride + whole] = from[whole * kChains + r];
+}
+
 template <class T>
 void multiply(const ProductBlock<T>& block) {
   const int64_t widest = ((block.cols < block.width ? block.cols : block.width) + kLanes<T> - 1) / kLanes<T>;
@@ -109,7 +123,7 @@ void multiply(const ProductBlock<T>& block) {
     const int64_t left = block.rows - row;
     const int64_t rows = left <= most_rows ? left : left < 2 * most_rows ? (left + 1) / 2 : most_rows;
     const T* b = block.b;
-    for (int64_t col = 0; col < block.cols; col += block.width, b += block.panel_stride) {
+    for (int64_t col = 0; col < block.cols; col += block.width, b += block.width * block.depth) {
       const int64_t cols = block.cols - col < block.width ? block.cols - col : block.width;
       with_constant<kTileVectors>((cols + kLanes<T> - 1) / kLanes<T>, [&](auto vectors) SB_LAMBDA {
         constexpr int kVectors = decltype(vectors)::value;

@@ -81,6 +81,7 @@ template <class T, class S, int kRows>
 void multiply_by_columns(const T* a, int64_t a_stride, const S* b, const Matrix& shape, T* c,
                          int64_t c_stride) {
   using Tile = ColumnTile<T, kRows>;
+  constexpr int64_t kAhead = 512 / sizeof(S);
   const int64_t b_stride = shape.col_stride, whole = shape.rows / Tile::kStep * Tile::kStep;
   const int rest = static_cast<int>(shape.rows - whole);
   T last_terms[kRows][Tile::kStep] = {};  // trailing zeros change no chain
@@ -89,19 +90,21 @@ void multiply_by_columns(const T* a, int64_t a_stride, const S* b, const Matrix&
   for (int64_t col = 0; col < shape.cols; col += Tile::kCols) {
     const S* columns = b + col * b_stride;
     const int cols = shape.cols - col < Tile::kCols ? static_cast<int>(shape.cols - col) : Tile::kCols;
-    const auto column = [=](int j) SB_LAMBDA { return columns + (j < cols ? j : 0) * b_stride; };
+    const S* column[Tile::kCols];
+    for (int j = 0; j < Tile::kCols; ++j) column[j] = columns + (j < cols ? j : 0) * b_stride;
     Tile tile;
+
     for (int64_t k = 0; k < whole; k += Tile::kStep) {
+      // Near the end of these columns, fetch the start of the next.
+      const int64_t ahead = k + kAhead < whole ? kAhead : kAhead - whole + Tile::kCols * b_stride;
       tile.advance(a + k, a_stride, [&](int j, int term) SB_LAMBDA {
-        // One request for each cache line of the next columns, in memory order if they are dense.
-        if (term == 0 && j * Tile::kStep * sizeof(S) % 64 == 0)
-          prefetch(columns, Tile::kCols * (b_stride + k) + j * Tile::kStep);
-        return load_as<T>(column(j) + k + term);
+        if (term == 0) prefetch(column[j] + k, ahead);
+        return load_as<T>(column[j] + k + term);
       });
     }
     if (rest > 0) {
       tile.advance(last_terms[0], Tile::kStep, [&](int j, int term) SB_LAMBDA {
-        return term < rest ? load_as<T>(column(j) + whole + term, 1, lanes_left<T>(rest - term)) : Vec<T>{};
+        return term < rest ? load_as<T>(column[j] + whole + term, 1, lanes_left<T>(rest - term)) : Vec<T>{};
       });
     }
     tile.finish(c + col, c_stride, cols);

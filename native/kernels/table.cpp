@@ -48,6 +48,7 @@ constexpr Kernels<T> kernels_for() {
       .pack = pack<T>,
       .unary = {SB_UNARY(SB_MAP_UNARY)},
       .binary = {SB_BINARY(SB_MAP_BINARY)},
+      .separate_chains = separate_chains<T>,
       .multiply = multiply<T>,
       .multiply_thin = multiply_thin<T>,
       .filter = filter<T>,

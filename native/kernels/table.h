@@ -31,6 +31,7 @@ struct Kernels {
                                                   int64_t n);
 
   // matmul.h
+  void (*separate_chains)(const T* from, T* to, int64_t stride, int64_t n);
   void (*multiply)(const ProductBlock<T>& block);
   void (*multiply_thin)(const T* a, int64_t a_stride, int64_t rows, const Matrix& b, T* c, int64_t c_stride);
 

@@ -47,21 +47,26 @@ struct Partial {
   int64_t row_stride = 0, plane_stride = 0;
 };
 
-// One cache block of a product, which starts at a multiple of kChains terms. Column j of b is at b[j / width
-// * panel_stride + j % width], and b can be read up to the next whole vector.
+// Term k of row i is at data[i * row_stride + k % kChains * chain_stride + k / kChains * step].
+template <class T>
+struct LeftOperand {
+  const T* data;
+  int64_t row_stride, chain_stride = 1, step = kChains;
+};
+
+// One cache block of a product, which starts at a multiple of kChains terms. b is as Kernels::pack leaves it.
 template <class T>
 struct ProductBlock {
-  const T* a;
+  LeftOperand<T> a;
   const T* b;
   T* c;
   int64_t rows, cols, depth;
-  int64_t a_stride, b_stride, c_stride;
-  int64_t width, panel_stride;
-  Partial<T> partial;
-  bool resume;  // the chains go on from `partial`, not from +0
-  bool finish;  // they are folded into c, not left in `partial`
-  const T* row_bias;
-  const T* col_bias;
+  int64_t width, c_stride;
+  Partial<T> partial = {};
+  bool resume = false;  // the chains go on from `partial`, not from +0
+  bool finish = true;   // they are folded into c, not left in `partial`
+  const T* row_bias = nullptr;
+  const T* col_bias = nullptr;
 };
 
 template <class T>

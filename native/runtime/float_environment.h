@@ -9,15 +9,15 @@ namespace sb {
 class FloatEnvironment {
  public:
   FloatEnvironment() : found_(get()) {
-    if (differs()) set(kStandard);
+    if (changed()) set(kStandard);
   }
   ~FloatEnvironment() {
-    if (differs()) set(found_);
+    if (changed()) set(found_);
   }
   FloatEnvironment(const FloatEnvironment&) = delete;
   FloatEnvironment& operator=(const FloatEnvironment&) = delete;
 
-  [[nodiscard]] bool changed() const { return differs(); }
+  [[nodiscard]] bool changed() const { return (found_ & ~kStatusFlags) != kStandard; }
 
  private:
 #if defined(__x86_64__)
@@ -25,17 +25,15 @@ class FloatEnvironment {
   static constexpr State kStandard = 0x1f80, kStatusFlags = 0x3f;
   static State get() { return __builtin_ia32_stmxcsr(); }
   static void set(State state) { asm volatile("ldmxcsr %0" : : "m"(state) : "memory"); }
-  [[nodiscard]] bool differs() const { return (found_ & ~kStatusFlags) != kStandard; }
 #elif defined(__aarch64__)
   using State = uint64_t;
-  static constexpr State kStandard = 0;
+  static constexpr State kStandard = 0, kStatusFlags = 0;
   static State get() {
     State state = 0;
     asm volatile("mrs %0, fpcr" : "=r"(state));
     return state;
   }
   static void set(State state) { asm volatile("msr fpcr, %0" : : "r"(state) : "memory"); }
-  [[nodiscard]] bool differs() const { return found_ != kStandard; }
 #else
 #error "samebits supports x86-64 and AArch64"
 #endif

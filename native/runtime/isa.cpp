@@ -1,5 +1,7 @@
 #include "runtime/isa.h"
 
+#include <unistd.h>
+
 #include <atomic>
 #include <stdexcept>
 
@@ -63,6 +65,14 @@ void select_isa(const std::string& name) {
     if (name == isa.name) return current().store(&isa);
   }
   throw std::invalid_argument("instruction set '" + name + "' is not available on this CPU");
+}
+
+int64_t second_level_cache() {
+#if defined(_SC_LEVEL2_CACHE_SIZE)
+  static const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  if (bytes > 0) return bytes;
+#endif
+  return int64_t{1} << 20;
 }
 
 const KernelTable& kernel_table() { return *current().load(std::memory_order_relaxed)->table; }

@@ -1,6 +1,7 @@
 // Chooses the instruction set at run time.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <type_traits>
 #include <vector>
@@ -13,6 +14,9 @@ namespace sb {
 std::vector<std::string> available_isas();
 std::string current_isa();
 void select_isa(const std::string& name);
+
+// In bytes, or a guess where the system does not say.
+int64_t second_level_cache();
 
 const KernelTable& kernel_table();
 

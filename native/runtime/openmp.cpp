@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <memory>
+#include <thread>
 
 #include "runtime/float_environment.h"
 
@@ -36,11 +37,13 @@ void before_fork() {
 struct Job {
   FunctionRef<int64_t> task;
   int64_t count;
-  std::atomic<int64_t> next{0};
+  std::thread::id caller = std::this_thread::get_id();
+  std::atomic<int64_t> next{1};
 };
 
 void drain(void* data) {
   Job& job = *static_cast<Job*>(data);
+  if (std::this_thread::get_id() == job.caller) job.task(0);  // as the pool does
   for (int64_t i = job.next++; i < job.count; i = job.next++) job.task(i);
 }
 

@@ -45,12 +45,13 @@ class Pool {
     task_ = task;
     count_ = count;
     helpers_ = threads - 1;
-    unfinished_ = count;
-    unclaimed_ = count;
+    unfinished_ = count - 1;
+    unclaimed_ = count - 1;
     if (sleepers_ > 0) {
       const std::scoped_lock lock(sleep_);
       wake_.notify_all();
     }
+    task(0);  // always here, so that a repeated call finds its data in this core's cache
     drain();
     // Only tasks that have started are waited for, never a worker that is slow to wake.
     while (!spin_until([this] { return unfinished_ == 0; })) std::this_thread::yield();

@@ -7,7 +7,7 @@
 
 namespace sb::pool {
 
-// The caller is one of the `threads`. Tasks must not throw.
+// The caller is one of the `threads`. There is at least one task, and tasks must not throw.
 void run(int64_t count, int threads, FunctionRef<int64_t> task);
 
 }  // namespace sb::pool

@@ -10,7 +10,7 @@ namespace {
 
 constexpr size_t kAlignment = 64;
 // A larger buffer goes back to the system after each use, so one huge call does not pin its memory.
-constexpr size_t kLargestKept = size_t{4} << 20;
+constexpr size_t kLargestKept = size_t{8} << 20;
 
 struct Free {
   void operator()(void* data) const { std::free(data); }
