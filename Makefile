@@ -10,17 +10,18 @@ BUILT := $(VENV)/.built
 FOR_TESTS := $(BUILT) $(VENV)/.test-packages
 FOR_LINT := $(VENV)/.lint-packages
 
-.PHONY: demo install test test-main test-tf test-native test-slow bench lint lint-python lint-native format clean
+.PHONY: demo install test test-main test-tf test-native test-install test-install-all test-slow
+.PHONY: bench lint lint-python lint-native format clean
 
 demo: $(BUILT)
 	@"$(BIN)/samebits" demo
 
 install: $(FOR_TESTS) $(FOR_LINT)
 
-test: test-main test-native test-tf
+test: test-main test-native test-tf test-install
 
 test-main: $(FOR_TESTS)
-	$(PYTEST) --ignore=tests/tf --ignore=tests/native
+	$(PYTEST) --ignore=tests/tf --ignore=tests/native --ignore=tests/install
 
 test-native: $(FOR_TESTS)
 	$(PYTEST) tests/native
@@ -29,8 +30,15 @@ test-native: $(FOR_TESTS)
 test-tf: $(FOR_TESTS)
 	$(PYTEST) tests/tf
 
+test-install: $(FOR_TESTS)
+	$(PYTEST) tests/install
+
+# From a wheel, the sdist and a git URL, and on every supported Python that the machine has.
+test-install-all: $(FOR_TESTS)
+	$(PYTEST) -m '' -rs tests/install
+
 test-slow: $(FOR_TESTS)
-	$(PYTEST) -m slow --ignore=tests/tf
+	$(PYTEST) -m slow --ignore=tests/tf --ignore=tests/install
 	$(PYTEST) -m slow tests/tf
 
 bench: $(FOR_TESTS) $(VENV)/.bench-packages
