@@ -26,6 +26,10 @@ class Forecaster(nn.Module):
     def generate(self):
         return is_on()
 
+    @classmethod
+    def _work(cls, model):
+        return model.generate()
+
     def stream(self):
         yield is_on()
 
@@ -49,6 +53,52 @@ def test_calls_and_public_methods_run_in_the_block_and_the_original_stays_stock(
     assert wrapped.generate()
     assert list(wrapped.stream()) == [True]
     assert not model.generate()
+
+
+def test_static_methods_and_functions_behind_properties_run_in_the_block():
+    class Encoder(Forecaster):
+        similarity = property(lambda self: is_on)
+        width = property(
+            lambda self: self.head.in_features, lambda self, n: setattr(self.head, "in_features", n)
+        )
+        first = property(lambda self: self.gru)
+        score = staticmethod(is_on)
+
+    model = Encoder()
+    wrapped = sbt.wrap(model)
+    assert wrapped.similarity() and wrapped.score()
+    assert not model.similarity() and not model.score()
+    wrapped.width = 7
+    assert model.width == wrapped.width == 7
+    assert wrapped.first is model.gru
+
+
+class Exporting(nn.Linear):
+    @torch.jit.export
+    def total(self, x):
+        return x.sum()
+
+
+def reloaded(script):
+    return torch.jit.load(io.BytesIO(script.save_to_buffer()))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.parametrize(
+    "hold",
+    [
+        lambda model: torch.compile(model, backend="eager"),
+        torch.jit.script,
+        lambda model: reloaded(torch.jit.script(model)),
+    ],
+    ids=["compiled", "scripted", "loaded"],
+)
+def test_the_methods_of_an_inner_model_run_in_the_block(hold):
+    model, past_a_tie = hold(Exporting(1, 1)), torch.tensor([2.0**24, 1.0, 2.0**-26])
+    wrapped = sbt.wrap(model)
+    assert [wrapped.total(past_a_tie).item() for _ in range(2)] == [2**24 + 2] * 2
+    assert model.total(past_a_tie).item() == 2**24
+    assert wrapped.weight.shape == (1, 1)
 
 
 def test_hooks_run_in_the_block():
@@ -89,6 +139,13 @@ def test_a_copy_is_wrapped_and_has_its_own_weights(duplicate):
     assert_same_bits(twin(x), wrapped(x))
     assert twin.whiten(x).shape == (4, 6, 6)
     assert twin.head.weight.data_ptr() != wrapped.head.weight.data_ptr()
+
+
+def test_methods_can_be_sent_to_a_worker():
+    wrapped = sbt.wrap(Forecaster())
+    generate, work, model = pickle.loads(pickle.dumps((wrapped.generate, type(wrapped)._work, wrapped)))
+    assert generate() and work(model)
+    assert not work(Forecaster())
 
 
 class Hooked(Forecaster):
