@@ -1,5 +1,7 @@
 """What torch's own samples are too small to show: batch size, threads, other dtypes and ties."""
 
+from functools import partial
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -59,6 +61,7 @@ OPS = {
     "bicubic": lambda x: F.interpolate(x, (5, 20), mode="bicubic", align_corners=True),
     "antialias": lambda x: F.interpolate(x, (4, 5), mode="bicubic", antialias=True),
     "antialias_up": lambda x: F.interpolate(x, (11, 5), mode="bilinear", antialias=True),
+    "lanczos": lambda x: F.interpolate(x, (4, 20), mode="lanczos", antialias=True),
     "grid_sample": lambda x: F.grid_sample(
         x, pattern(x, 1, 5, 6, 2).expand(len(x), -1, -1, -1), align_corners=True
     ),
@@ -76,6 +79,12 @@ OPS = {
     "multi_dot": lambda x: torch.linalg.multi_dot([x.flatten(1), pattern(x, 504, 40), pattern(x, 40, 3)]),
     "bilinear_layer": lambda x: F.bilinear(x[:, 0, 0], x[:, 1, 1], pattern(x, 3, 14, 14)),
     "logsumexp": lambda x: x.logsumexp((1, 3)),
+    "logcumsumexp": lambda x: wide(x).logcumsumexp(3),
+    "cummax": lambda x: x.cummax(3).values,
+    "cummin": lambda x: x.cummin(2).values,
+    "index_fill": lambda x: x.index_fill(2, torch.tensor([4, 0, 4]), 0.3),
+    "index_select": lambda x: x.index_select(3, torch.arange(40) * 7 % 5),
+    "take_along_dim": lambda x: x.take_along_dim(x.argsort(3) // 4, 3),
     "cross_entropy": lambda x: F.cross_entropy(x, torch.ones(len(x), 9, 14).long(), reduction="none"),
     "ctc": ctc,
 }
@@ -148,6 +157,17 @@ def test_a_longer_target_in_another_row_does_not_change_a_loss(loss):
         alone = with_gradient(lambda x: loss(x, labels[:1], counts[:1]), x[:1])
     for got, one in zip(together, alone, strict=True):
         assert_same_bits(one, got[:1])
+
+
+def test_lanczos_resizing_of_bytes_is_the_rounded_result_of_floats():
+    """Stock has integer kernels for it, which it picks by the CPU and the layout."""
+    image = torch.randint(256, (2, 3, 19, 23), dtype=torch.uint8)
+    resize = partial(F.interpolate, size=(7, 40), mode="lanczos", antialias=True)
+    with sbt.invariant():
+        ours, of_floats = resize(image), resize(image.float())
+    assert_same_bits(ours, of_floats.round().clamp(0, 255).byte())
+    torch.testing.assert_close(of_floats, resize(image.double()).float(), rtol=0, atol=1e-3)
+    assert not same_bits(ours, resize(image))
 
 
 def test_stock_cdist_depends_on_the_batch():

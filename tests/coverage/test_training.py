@@ -172,6 +172,19 @@ def test_checkpointing_changes_no_bit(reentrant):
         assert_same_bits(got, expected)
 
 
+def test_under_autocast_an_lstm_keeps_float32_state_as_its_cells_do():
+    """Stock's dtype depends on its route, and so on the CPU."""
+    lstm, cell, x = torch.nn.LSTM(20, 33), torch.nn.LSTMCell(20, 33), normal(2, 17, 20)
+    cell.load_state_dict({name.removesuffix("_l0"): value for name, value in lstm.state_dict().items()})
+    with torch.autocast("cpu", torch.bfloat16):
+        stock = cell(x[1], cell(x[0]))[0]
+        with sbt.invariant():
+            together, alone, by_cells = lstm(x)[0], lstm(x[:, 5:6])[0], cell(x[1], cell(x[0]))[0]
+    assert_same_bits(alone, together[:, 5:6])
+    assert_same_bits(by_cells, together[1])
+    torch.testing.assert_close(together[1], stock, rtol=0, atol=0.02)
+
+
 def test_autocast_is_invariant_and_close_to_float32():
     def lowered(model, x):
         with torch.autocast("cpu", torch.bfloat16):

@@ -60,6 +60,11 @@ def test_a_refusal_names_the_op_the_module_the_line_and_the_way_out():
         ("linalg_svd", torch.linalg.svdvals),
         ("linalg_eigh", torch.linalg.eigh),
         ("complex64", lambda x: x.to(torch.complex64).atanh()),
+        ("sum .* complex", lambda x: x.sum(dtype=torch.complex64)),
+        ("cumsum .* complex", lambda x: x.cumsum(0, dtype=torch.complex64)),
+        ("prod .* complex", lambda x: x.prod(dtype=torch.complex64)),
+        ("linspace .* complex", lambda x: torch.linspace(0, 1j, 3)),
+        ("higher-order op cond", lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))),
         ("samebits_tests.halve", halve),
         ("samebits_tests.halve", lambda x: halve(x.long())),
     ],
@@ -90,6 +95,13 @@ def test_bad_shapes_and_dims_raise_what_stock_raises(grad_mode):
         lambda: x @ x,
         lambda: x + x.T,
         lambda: x @ x.T.double(),
+        lambda: x - True,
+        lambda: 1.0 - (x > 0),
+        lambda: x.clone().sub_(x > 0, alpha=2),
+        lambda: torch.mm(x, x.T, out=torch.empty(2, 2).double()),
+        lambda: torch.addmm(x, x, x.T, beta=0),
+        lambda: torch.addr(x, x[0], x[0], beta=0),
+        lambda: x.expand(3, 3),
         lambda: x.sum(2),
         lambda: x.sum((0, 0)),
         lambda: x.softmax(2),
@@ -363,6 +375,13 @@ def test_forward_mode_derivatives_work_with_a_constant_operand():
     assert_same_bits(tangent, x * constant)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_forward_mode_derivatives_work_with_a_tangent_in_another_layout():
+    x, direction = normal(3, 5), normal(5, 3).T
+    with sbt.invariant():
+        assert_same_bits(torch.func.jvp(torch.exp, (x,), (direction,))[1], direction * x.exp())
+
+
 @every_dtype
 def test_a_tensor_has_the_digest_of_its_array(dtype):
     x = normal(3, 4, dtype=dtype).T.requires_grad_()
@@ -372,6 +391,13 @@ def test_a_tensor_has_the_digest_of_its_array(dtype):
 def test_the_digest_of_a_gradient_that_torch_never_stored():
     x = normal(400, 50).requires_grad_()
     assert sb.digest(torch.autograd.grad(x.sgn().sum(), x)[0][3:]) == sb.digest(torch.zeros(397, 50))
+
+
+def test_a_number_can_be_added_to_a_gradient_that_torch_never_stored():
+    x = normal(3, dtype=torch.float64).requires_grad_()
+    (zeros,) = torch.autograd.grad(x.sgn().sum(), x)
+    with sbt.invariant():
+        assert [(zeros + 0.1).tolist(), (zeros - 2).tolist()] == [[0.1] * 3, [-2] * 3]
 
 
 def test_torchs_own_cpu_capability_changes_nothing():

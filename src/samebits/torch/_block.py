@@ -11,7 +11,8 @@ import torch
 
 from samebits import _core
 from samebits.torch import _internals, _packing
-from samebits.torch._modes import DispatchMode, FunctionMode, OpenBlock, state
+from samebits.torch._modes import DispatchMode, FunctionMode, state
+from samebits.torch._refusals import OpenBlock
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from samebits._digest import digest
+from samebits._extras import needs
 from samebits.torch._block import invariant
 
 _DAYS, _WINDOW, _SERIES, _WIDTH = 60, 30, 5, 64
@@ -97,10 +98,8 @@ def forecasters() -> list[Job]:
 
 def text_model(name: str) -> Job:
     """One headline arrives each day. Its prediction is the last hidden state of each of its tokens."""
-    try:
+    with needs("transformers", "--model"):
         import transformers
-    except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(f"--model needs {error.name}; install it with pip") from None
     transformers.logging.set_verbosity_error()
     try:
         model = transformers.AutoModel.from_pretrained(name, trust_remote_code=False).eval()

@@ -11,7 +11,7 @@ import torch
 import torch.utils._device
 import torch.utils.checkpoint
 from torch import Tensor
-from torch._ops import OpOverload
+from torch._ops import HigherOrderOperator, OpOverload
 from torch.autograd import forward_ad
 from torch.nn.modules.batchnorm import _BatchNorm as BatchNorm
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -19,7 +19,7 @@ from torch.utils._pytree import tree_leaves
 
 from samebits import _core
 
-__all__ = ["BatchNorm", "Op", "TorchDispatchMode", "tree_leaves"]
+__all__ = ["BatchNorm", "HigherOrderOperator", "Op", "TorchDispatchMode", "tree_leaves"]
 
 Op: TypeAlias = OpOverload
 
@@ -196,6 +196,9 @@ def hide_from_compiler(function: Callable[..., Any]) -> None:
 
 
 # For `seeded`, `rnn` and `distributed`.
+
+# The names under which torch.compile and checkpoint_wrapper hold the module that they wrap.
+WRAPPED_MODULE_NAMES = frozenset({"_orig_mod", "_checkpoint_wrapped_module"})
 
 no_subclass_hooks = torch._C.DisableTorchFunctionSubclass
 pack_padded = torch._pack_padded_sequence

@@ -1,22 +1,25 @@
 """The two torch modes: a dispatch mode that sees every op, and a function mode for whole calls."""
 
 import threading
-from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 import samebits.torch._ops  # noqa: F401 (fills the table)
-from samebits._errors import UnsupportedError
 from samebits.torch import _internals, _routes, _torchscript
 from samebits.torch._backward import GraphWatch
-from samebits.torch._callsite import describe_callsite
 from samebits.torch._internals import Op
+from samebits.torch._refusals import (
+    OpenBlock,
+    foreign_device,
+    higher_order_error,
+    run_if_allowed,
+    run_off_cpu,
+)
 from samebits.torch._shortcuts import SHORTCUTS
 from samebits.torch._table import FUNCTIONS, Unsupported
 
@@ -26,12 +29,6 @@ _BACKWARD_PASSES = frozenset({Tensor.backward, torch.autograd.backward, torch.au
 
 # Keyed by id, since an op hashes in Python. Holding the op keeps its id taken.
 _routes_by_id: dict[int, tuple[_routes.Route, Op]] = {}
-
-
-class OpenBlock(NamedTuple):
-    allowed: frozenset[str]
-    stock_ops: Counter[str]
-    exits: ExitStack
 
 
 class _ThreadState(threading.local):
@@ -44,6 +41,8 @@ state = _ThreadState()
 
 
 class DispatchMode(_internals.BareDispatchMode):
+    supports_higher_order_operators = True  # so that we can refuse them by name
+
     def __init__(self, closed_blocks: Sequence[OpenBlock] = ()) -> None:
         """`closed_blocks` are those that built the graph whose backward pass this mode is for."""
         super().__init__()
@@ -78,12 +77,12 @@ class DispatchMode(_internals.BareDispatchMode):
         if known is None:
             known = _routes_by_id[id(func)] = _route(func), func
         try:
-            device = _foreign_device(args, kwargs) if kwargs or not _all_on_cpu(args) else None
+            device = foreign_device(args, kwargs) if kwargs or not _all_on_cpu(args) else None
             if device is not None:
-                return _run_off_cpu(func, device, args, kwargs)
+                return run_off_cpu(func, device, args, kwargs)
             result = known[0](self, args, kwargs)
         except Unsupported as refusal:
-            result = _run_if_allowed(func, str(refusal), [*self._closed_blocks, *state.blocks], args, kwargs)
+            result = run_if_allowed(func, str(refusal), [*self._closed_blocks, *state.blocks], args, kwargs)
         except (ValueError, TypeError) as error:
             if type(error) not in (ValueError, TypeError):
                 raise
@@ -101,6 +100,8 @@ class DispatchMode(_internals.BareDispatchMode):
 
 
 def _route(op: Op) -> _routes.Route:
+    if isinstance(op, _internals.HigherOrderOperator):
+        raise higher_order_error(op.name())
     route = _routes.route_for(op)
     if torch.Tag.nondeterministic_seeded not in op.tags:
         return route
@@ -122,22 +123,6 @@ def _enter_for_node(blocks: Sequence[OpenBlock]) -> bool:
     return True
 
 
-def _run_if_allowed(
-    op: Op, reason: str, blocks: list[OpenBlock], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Any:
-    # Users know an op by its public name: linalg_svd runs as _linalg_svd, and erfinv has erfinv_.
-    exact_name = _internals.op_name(op)[0]
-    name = exact_name.strip("_") if hasattr(torch.ops.aten, exact_name.strip("_")) else exact_name
-    if not any(name in block.allowed or exact_name in block.allowed for block in blocks):
-        raise UnsupportedError(
-            f"{'aten.' if op.namespace == 'aten' else ''}{name} {reason}{describe_callsite()}.\n"
-            f'Move it out of the block, or accept stock bits with invariant(allow=["{name}"]).'
-        ) from None
-    for counts in {id(block.stock_ops): block.stock_ops for block in blocks}.values():
-        counts[name] += 1
-    return op(*args, **kwargs)
-
-
 def _all_on_cpu(args: Any) -> bool:
     for value in args:
         if isinstance(value, Tensor):
@@ -146,29 +131,6 @@ def _all_on_cpu(args: Any) -> bool:
         elif type(value) is list and value and type(value[-1]) is not int and not _all_on_cpu(value):
             return False
     return True
-
-
-def _foreign_device(args: tuple[Any, ...], kwargs: dict[str, Any]) -> torch.device | None:
-    for device in (kwargs.get("device"), *(tensor.device for tensor in _routes.tensors_in(args, kwargs))):
-        if device is not None and device.type != "cpu":
-            return device
-    return None
-
-
-def _run_off_cpu(op: Op, device: torch.device, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    # Loaders lay a model out on the meta device before they read its weights. That computes no values.
-    if device.type == "meta" and (
-        _internals.default_device_is_meta()
-        or op.namespace == "prims"  # torch works out the shapes of zero tangents this way
-        or _routes.is_exact(op)
-        or _internals.is_view(op)
-        or torch.Tag.nondeterministic_seeded in op.tags
-    ):
-        return op(*args, **kwargs)
-    raise UnsupportedError(
-        f"{op.overloadpacket} got a tensor on {device}, but samebits runs on the CPU only"
-        f"{describe_callsite()}.\nMove the model and its inputs to the CPU before the block."
-    )
 
 
 class FunctionMode(TorchFunctionMode):

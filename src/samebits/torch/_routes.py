@@ -17,6 +17,13 @@ Route: TypeAlias = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 
 NO_KERNEL = "has no invariant kernel"
 
+_EXPAND = torch.ops.aten.expand.default
+
+# Their `out=` takes no other dtype. A wider one would suggest a precision that the result does not have.
+_NEVER_CAST = frozenset(
+    {"mm", "bmm", "mv", "dot", "vdot", "addmm", "addmv", "addbmm", "baddbmm", "_softmax", "_log_softmax"}
+)
+
 
 def tensors_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Tensor]:
     for value in (*args, *kwargs.values()):
@@ -47,6 +54,8 @@ def is_exact(op: Op) -> bool:
 
 
 def route_for(op: Op) -> Route:
+    if op is _EXPAND:
+        return _expand
     if is_exact(op):
         return lambda mode, args, kwargs: op(*args, **kwargs)
     if entry := entry_for(op):
@@ -58,6 +67,17 @@ def route_for(op: Op) -> Route:
     if twin := _functional_form(op):
         return _into_outputs(op, twin) if _internals.out_arguments(op) else _in_place(op, twin)
     return _integers_only(op)
+
+
+def _expand(mode: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """To add a number to a gradient that it never stored, torch expands the number. A mode gets it bare."""
+    try:
+        return _EXPAND(*args, **kwargs)
+    except RuntimeError:
+        if isinstance(args[0], Tensor):
+            raise
+    exact_type = {float: torch.float64, complex: torch.complex128}.get(type(args[0]))
+    return torch.tensor(args[0], dtype=exact_type).expand(args[1])
 
 
 def _functional_form(op: Op) -> Op | None:
@@ -157,6 +177,7 @@ def _into_outputs(op: Op, twin: Op) -> Route:
     functional = route_for(twin)
     names = _internals.out_arguments(op)
     inputs_in_order = _internals.input_names(op)
+    never_casts = _internals.op_name(op)[0] in _NEVER_CAST
 
     def route(mode: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         inputs = {name: value for name, value in kwargs.items() if name not in names}
@@ -165,6 +186,8 @@ def _into_outputs(op: Op, twin: Op) -> Route:
         if "dtype" in inputs_in_order[len(args) :] and inputs.get("dtype") is None:
             inputs["dtype"] = targets[0].dtype
         results = functional(mode, args, inputs)
+        if never_casts and targets[0].dtype is not results.dtype:
+            raise TypeError(f"expected `out` to have dtype {results.dtype}, not {targets[0].dtype}")
         for target, result in zip(
             _internals.tree_leaves(targets), _internals.tree_leaves(results), strict=True
         ):

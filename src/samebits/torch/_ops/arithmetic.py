@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from samebits import _core
+from samebits._ops.arithmetic import has_other_sign, remainder
 from samebits._ops.formula import Term, formula, stepwise, where
 from samebits.torch._bridge import FLOATS
 from samebits.torch._ops.common import Number, Operand, binary, core_type, rounded_once
@@ -21,11 +22,9 @@ def add_scaled(a: Term, b: Term, alpha: Term) -> Term:
     return a + b * alpha
 
 
-def _add(
+def _with_alpha(
     kernel: Callable[..., Tensor], a: Any, b: Any, alpha: Number, sign: int, out: Tensor | None
 ) -> Tensor:
-    if alpha == 1:
-        return binary(kernel, a, b, out)
     if not isinstance(b, Tensor):
         return binary(kernel, a, b * alpha, out)
     return binary(lambda a, b, **options: add_scaled(a, b, sign * alpha, **options), a, b, out)
@@ -33,12 +32,19 @@ def _add(
 
 @family.kernel("add", integers=True, takes_out=True)
 def add(a: Operand, b: Operand, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
-    return _add(_core.add, a, b, alpha, 1, out)
+    return binary(_core.add, a, b, out) if alpha == 1 else _with_alpha(_core.add, a, b, alpha, 1, out)
+
+
+_BOOLEANS = frozenset({bool, torch.bool})
 
 
 @family.kernel("sub", integers=True, takes_out=True)
 def sub(a: Operand, b: Operand, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
-    return _add(_core.subtract, a, b, alpha, -1, out)
+    if getattr(a, "dtype", type(a)) in _BOOLEANS or getattr(b, "dtype", type(b)) in _BOOLEANS:
+        raise TypeError("subtraction with a bool is not supported; to invert a mask, use `~`")
+    if alpha == 1:
+        return binary(_core.subtract, a, b, out)
+    return _with_alpha(_core.subtract, a, b, alpha, -1, out)
 
 
 @family.kernel("rsub", integers=True)
@@ -51,24 +57,14 @@ def mul(a: Operand, b: Operand, out: Tensor | None = None) -> Tensor:
     return binary(_core.multiply, a, b, out)
 
 
-def _has_other_sign(rest: Term, divisor: Term) -> Term:
-    return (rest < 0) * (divisor > 0) + (rest > 0) * (divisor < 0)
-
-
 @formula
 def _floor_divide(a: Term, b: Term) -> Term:
     """As Python's //, which goes by the exact remainder."""
     rest = a.fmod(b)
-    quotient = (a - rest) / b - _has_other_sign(rest, b)
+    quotient = (a - rest) / b - has_other_sign(rest, b)
     whole = quotient.floor()
     nearest = where(quotient.equal(0), quotient.copysign(a / b), whole + (quotient - whole > 0.5))
     return where(b.equal(0), a / b, nearest)
-
-
-@formula
-def _remainder(a: Term, b: Term) -> Term:
-    rest = a.fmod(b)
-    return where(_has_other_sign(rest, b), rest + b, rest)
 
 
 @formula
@@ -88,7 +84,7 @@ def div(a: Any, b: Any, rounding_mode: str | None = None, out: Tensor | None = N
 
 for _name, _formula in {
     "floor_divide": _floor_divide,
-    "remainder": _remainder,
+    "remainder": remainder,
     "fmod": formula(lambda a, b: a.fmod(b)),
     "fmax": formula(lambda a, b: where(a.equal(a), where(b.equal(b), a.maximum(b), a), b)),
     "fmin": formula(lambda a, b: where(a.equal(a), where(b.equal(b), a.minimum(b), a), b)),

@@ -81,7 +81,7 @@ def axes_of(x: Tensor, dims: Dims) -> Sequence[int]:
 
 
 def widen(x: Tensor) -> Tensor:
-    """x in the type that it is computed in."""
+    """x in the type that it is computed in. Unlike `arrays.widen`, it has a gradient and keeps integers."""
     return x.float() if x.dtype in HALVES else x
 
 

@@ -10,14 +10,14 @@ from torch import Tensor
 from samebits import _core
 from samebits.torch._bridge import CPU, FLOATS
 from samebits.torch._ops.common import Number
-from samebits.torch._table import Family
+from samebits.torch._table import Family, Unsupported
 
 family = Family("creation")
 
 family.exact("""
     empty empty_like empty_strided empty_permuted new_empty new_empty_strided zeros zeros_like new_zeros
     ones ones_like new_ones full full_like new_full scalar_tensor eye fill fill_ zero zero_
-    _efficientzerotensor
+    _efficientzerotensor _new_zeros_with_same_feature_meta
 """)
 
 
@@ -42,6 +42,8 @@ def arange(*bounds: Number, dtype: torch.dtype | None = None, **_: Any) -> Tenso
 def linspace(start: Any, end: Any, steps: int, dtype: torch.dtype | None = None, **_: Any) -> Tensor:
     if steps < 0:
         raise ValueError(f"the number of steps cannot be negative, as {steps} is")
+    if any(x.is_complex() if isinstance(x, Tensor) else isinstance(x, complex) for x in (start, end)):
+        raise Unsupported("has no invariant kernel for complex numbers")
     start, end = float(start), float(end)
     step = (end - start) / max(steps - 1, 1)
     # Each half counts from its own end, so that both ends are exact.

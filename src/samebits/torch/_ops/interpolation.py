@@ -66,6 +66,10 @@ def _cubic(axis: _Axis) -> _Taps:
     return places.long(), cubic(centres - places)
 
 
+def _lanczos(distance: Tensor) -> Tensor:
+    return (distance.sinc() * (distance / 3).sinc()).where(distance.abs() < 3, 0)
+
+
 def _antialiased(shape: Callable[[Tensor], Tensor], radius: int, axis: _Axis) -> _Taps:
     """The filter widens when shrinking, and is cut at the edges and scaled to sum to 1."""
     width = max(axis.step(), 1.0)
@@ -130,6 +134,7 @@ _METHODS: dict[str, Callable[[_Axis], _Taps]] = {
     "upsample_bicubic2d": _cubic,
     "_upsample_bilinear2d_aa": partial(_antialiased, lambda t: (1 - t.abs()).relu(), 1),
     "_upsample_bicubic2d_aa": partial(_antialiased, partial(cubic, a=-0.5), 2),
+    "_upsample_lanczos2d_aa": partial(_antialiased, _lanczos, 3),
 }
 for _names, _taps in _METHODS.items():
     for _name in _names.split():

@@ -37,7 +37,9 @@ def _add_product(
     result = _product(a, b, ranks)
     if alpha != 1:
         _core.multiply(result, alpha, result)
-    if beta != 0:  # with beta = 0, torch ignores even NaN in x
+    if beta == 0:
+        x.expand(result.shape)  # torch then ignores x's values, even NaN, but still checks its shape
+    else:
         _core.add(result, x if beta == 1 else _core.multiply(x, beta), result)
     return result
 
@@ -122,7 +124,8 @@ def grouped_mm(
 @family.decomposition("addr")
 def addr(x: Tensor, a: Tensor, b: Tensor, beta: Number = 1, alpha: Number = 1) -> Tensor:
     outer = torch.outer(a, b).to(promoted(x, a, b)) * alpha
-    return outer if beta == 0 else outer + x.expand(outer.shape) * beta
+    x = x.expand(outer.shape)
+    return outer if beta == 0 else outer + x * beta
 
 
 @family.decomposition("linalg_cross")

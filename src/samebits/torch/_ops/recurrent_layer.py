@@ -9,7 +9,8 @@ from torch.nn.functional import linear
 
 from samebits import _core
 from samebits.torch import _internals
-from samebits.torch._bridge import FLOATS, HALVES
+from samebits.torch._bridge import FLOATS
+from samebits.torch._ops.common import widen
 
 _MOST_FUSED_FEATURES = 65536
 
@@ -121,7 +122,7 @@ def _differentiable_gradients(
 
 
 def _widen(x: Any) -> Any:
-    return x.float() if x is not None and x.dtype in HALVES else x
+    return None if x is None else widen(x)
 
 
 def _cell(from_x: Tensor, state: State, weights: Weights) -> State:

@@ -1,6 +1,9 @@
 """Sums and statistics."""
 
 import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,15 +14,22 @@ from samebits._ops import reduce
 from samebits._ops.arrays import cast
 from samebits.torch._bridge import FLOATS
 from samebits.torch._ops.common import Dims, axes_of, axis_of, floating, rounded_once
-from samebits.torch._table import Family
+from samebits.torch._table import Family, Unsupported
 
 family = Family("reduce")
+
+
+def _on_stock(dtype: torch.dtype | None) -> Any:
+    """For a result that is not floating. torch casts the input first, so an integer one is exact."""
+    if dtype is not None and dtype.is_complex:
+        raise Unsupported("has no invariant kernel from real to complex numbers")
+    return NotImplemented
 
 
 @family.kernel("sum", integers=True)
 def total(x: Tensor, dim: Dims = None, keepdim: bool = False, dtype: torch.dtype | None = None) -> Tensor:
     if (dtype or x.dtype) not in FLOATS:
-        return NotImplemented
+        return _on_stock(dtype)
     return _core.sum(x.to(dtype) if dtype else x, axes_of(x, dim), keepdim)
 
 
@@ -70,18 +80,14 @@ def vector_norm(
     return cast(_core.pow(_core.sum(powers, axes, keepdim), 1 / order), result)
 
 
-@family.kernel("cumsum", integers=True)
-def cumsum(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
+def _running(kernel: Callable[..., Tensor], x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
     if (dtype or x.dtype) not in FLOATS:
-        return NotImplemented
-    return _core.cumsum(torch.atleast_1d(x.to(dtype) if dtype else x), dim).view(x.shape)
+        return _on_stock(dtype)
+    return kernel(torch.atleast_1d(x.to(dtype) if dtype else x), dim).view(x.shape)
 
 
-@family.kernel("cumprod", integers=True)
-def cumprod(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
-    if (dtype or x.dtype) not in FLOATS:
-        return NotImplemented
-    return _core.cumprod(torch.atleast_1d(x.to(dtype) if dtype else x), dim).view(x.shape)
+family.kernel("cumsum", integers=True)(partial(_running, _core.cumsum))
+family.kernel("cumprod", integers=True)(partial(_running, _core.cumprod))
 
 
 @family.decomposition("norm")
@@ -125,17 +131,9 @@ def nansum(x: Tensor, dim: Dims = None, keepdim: bool = False, dtype: torch.dtyp
 def prod(
     x: Tensor, dim: int | None = None, keepdim: bool = False, dtype: torch.dtype | None = None
 ) -> Tensor:
-    """The last value of `cumprod`, one axis at a time, last first."""
-    dtype = dtype or x.dtype
-    if dtype not in FLOATS:
-        return NotImplemented
-    x = x.to(dtype)
-    for axis in reversed(axes_of(x, dim)):
-        if x.shape[axis] == 0:
-            x = x.new_ones(*x.shape[:axis], 1, *x.shape[axis + 1 :])
-        x = _core.cumprod(x, axis, DType.float64).narrow(axis, -1, 1)
-        x = x if keepdim else x.squeeze(axis)
-    return _core.identity(x, x.new_empty(x.shape, dtype=dtype))
+    if (dtype or x.dtype) not in FLOATS:
+        return _on_stock(dtype)
+    return reduce.product(x.to(dtype) if dtype else x, axes_of(x, dim), keepdim)
 
 
 @rounded_once

@@ -4,9 +4,8 @@ import torch
 from torch import Tensor
 
 from samebits import _core
-from samebits._ops.arrays import widen
 from samebits._ops.formula import formula
-from samebits.torch._ops.common import axes_of
+from samebits.torch._ops.common import axes_of, widen
 from samebits.torch._table import Family
 
 family = Family("softmax")

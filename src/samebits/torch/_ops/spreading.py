@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from samebits import _core
-from samebits.torch._ops.common import along, axis_of, widen
+from samebits.torch._ops.common import along, widen
 from samebits.torch._table import Family, Handler
 
 family = Family("scatter")
@@ -41,7 +41,7 @@ for _rank in (1, 2, 3):
 def unfold_backward(grad: Tensor, shape: Sequence[int], dim: int, size: int, step: int) -> Tensor:
     if not shape:
         return _core.sum(grad, range(grad.ndim))
-    axis = axis_of(grad, dim % len(shape))
+    axis = dim % len(shape)
     sources = torch.arange(shape[axis]).unfold(0, size, step)
     return gather_back(grad.movedim(-1, axis + 1).flatten(axis, axis + 1), axis, sources, shape[axis])
 
