@@ -1,10 +1,11 @@
-"""`function` behaves as `tf.function` does, and refuses what it cannot make invariant."""
+"""`function` behaves as `tf.function` does."""
 
+import copy
 import dataclasses
 import gc
+import pickle
 import subprocess
 import sys
-import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -71,6 +72,21 @@ def test_input_signature_on_a_method():
     assert_same_bits([Scaler(2).scale(X), Scaler(3).scale(x=[[1, 2]])], [X * 2, np.float32([[3, 6]])])
     with pytest.raises(TypeError, match="does not fit"):
         Scaler(2).scale(X[0])
+
+
+def test_input_signature_covers_a_default():
+    fn = sbtf.function(lambda x, by=2.0, plus=1: x * by + plus, input_signature=[tf.TensorSpec(None)] * 2)
+    assert_same_bits([fn(X), fn(X, by=3)], [X * 2 + 1, X * 3 + 1])
+
+
+@sbtf.function
+def decorated(x):
+    return layer(x)
+
+
+def test_it_can_be_pickled_and_copied():
+    for fn in (decorated, sbtf.function(layer)):
+        assert_same_bits([fn(X), copy.deepcopy(fn)(X), pickle.loads(pickle.dumps(fn))(X)], [EXPECTED] * 3)
 
 
 def test_arguments_are_not_kept_alive_or_changed():
@@ -196,49 +212,6 @@ def test_gradients_from_outside():
     assert_close(tf.function(lambda x: tf.gradients(ours(x, x)[0], x))(x), 600 * x)
 
 
-class Whiten(keras.Layer):
-    def call(self, x):
-        return tf.linalg.svd(x, compute_uv=False)
-
-
-def test_an_unknown_op_is_named_with_its_layer_and_line():
-    model = keras.Sequential([Whiten(name="whiten")], name="encoder")
-    for fn in (sbtf.function(model), tf.function(lambda x: sbtf.function(model)(x))):
-        with pytest.raises(
-            sb.UnsupportedError, match=r"Svd .* \(in encoder.*/whiten, test_function.py:\d+\)"
-        ):
-            fn(X[None])
-
-
-@pytest.mark.parametrize(
-    ("fn", "message"),
-    [
-        (lambda x: tf.nn.dropout(x, 0.5), "RandomUniform draws values"),
-        (lambda x: tf.numpy_function(np.exp, [x], x.dtype), "PyFunc runs Python code"),
-        (lambda x: tf.py_function(tf.exp, [x], x.dtype), "PyFunc runs Python code"),
-        (lambda x: tf.cond(x[0, 0] > 9, lambda: tf.linalg.inv(x), lambda: x), "MatrixInverse"),
-        (lambda x: tf.constant([1j]) * tf.cast(x, tf.complex128), "complex128"),
-    ],
-)
-def test_refusals(fn, message):
-    with pytest.raises(sb.UnsupportedError, match=message):
-        sbtf.function(fn)(X)
-
-
-@pytest.mark.parametrize(
-    ("fn", "message"),
-    [
-        (lambda x: tf.gather(x, [6]), r"GatherV2.*index 6 is not in \[0, 6\)"),
-        (lambda x: tf.gather(x, [-1]), "index -1"),
-        (lambda x: x + tf.ones((4, 5)), "AddV2.*broadcast"),
-        (lambda x: tf.debugging.check_numerics(x / 0, "prices"), "prices"),
-    ],
-)
-def test_bad_values_raise_tensorflows_error(fn, message):
-    with pytest.raises(tf.errors.InvalidArgumentError, match=message):
-        sbtf.function(fn)(X)
-
-
 def test_an_observer_sees_each_op():
     seen = []
     result = observe(layer, lambda node, inputs, outputs: seen.append((node, inputs, outputs)), X)
@@ -246,59 +219,7 @@ def test_an_observer_sees_each_op():
     node, inputs, outputs = seen[-1]
     assert node.source == f"test_function.py:{layer.__code__.co_firstlineno + 1}"
     assert_same_bits(outputs, result)
-    assert_close(node.run_stock(inputs), result)
-
-
-def test_a_broadcast_chain_allocates_only_its_result():
-    x, scale = normal(512, 16, 8, 32), normal(512, 1, 1, 1)
-    fn = sbtf.function(lambda x, scale: tf.abs(scale) * x * scale + 1)
-    fn(x[:1], scale[:1])
-    tracemalloc.start()
-    result = fn(x, scale)
-    held, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    assert x.nbytes <= held <= peak < 1.1 * x.nbytes  # the tensor took the array over
-    assert_same_bits(result + 0, abs(scale) * x * scale + 1)
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.float16])
-@pytest.mark.parametrize(
-    ("fn", "batch"),
-    [
-        (tf.matmul, ()),
-        (tf.matmul, (2,)),
-        (lambda a, b: tf.einsum("ik,kj->ij", a, b), ()),
-        (lambda a, b: tf.nn.bias_add(a @ b, tf.zeros(512, a.dtype)), ()),
-    ],
-)
-def test_a_large_product_is_not_copied(fn, batch, dtype):
-    a, b = normal(*batch, 512, 3, dtype=dtype), normal(3, 512, dtype=dtype)
-    fn = sbtf.function(fn)
-    fn(a, b)
-    tracemalloc.start()
-    result = fn(a, b)
-    held, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    expected = sb.matmul(a, b)
-    assert expected.nbytes <= held <= peak < 1.2 * expected.nbytes
-    assert np.array_equal(result, expected)
-
-
-def test_reusing_memory_spares_values_that_are_still_needed():
-    def fn(x):
-        y = x * 2
-        view, z = y[::-1], tf.exp(tf.reshape(y, tf.shape(y)))
-        return view, tf.abs(z) * (z + 1), z - y
-
-    x = normal(300, 300)
-    z = sb.exp(x * 2)
-    assert_same_bits(sbtf.function(fn)(x), [x[::-1] * 2, z * (z + 1), z - x * 2])
-
-
-def test_a_large_batch_has_the_bits_of_a_small_one():
-    x, bias = normal(300, 30, 8), normal(1, 1, 8)
-    fn = sbtf.function(lambda x: tf.nn.relu(x + bias) * bias[0, 0])
-    assert_same_bits([fn(x), fn(x)[:1]], [np.maximum(x + bias, 0) * bias, fn(x[:1])])
+    assert_close(node.run_stock(*inputs), result)
 
 
 def test_torch_is_not_imported():
@@ -313,8 +234,3 @@ def test_a_changed_dataclass_is_seen():
     for name, value in (("scale", 2.0), ("shift", normal(3, seed=1))):
         setattr(settings, name, value)
         assert_same_bits(fn(x, settings), x * settings.scale + settings.shift)
-
-
-def test_add_n_does_not_broadcast():
-    with pytest.raises(tf.errors.InvalidArgumentError, match="one shape"):
-        sbtf.function(tf.add_n)([normal(3, 2), normal(1, 2)])

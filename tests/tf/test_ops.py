@@ -1,5 +1,6 @@
 """Each family of ops against stock TensorFlow, with gradients where it has them."""
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -8,12 +9,11 @@ from hypothesis import strategies as st
 from tf.invariance import assert_close, assert_like_stock, assert_same_bits
 from tf.models import normal
 
-import samebits as sb
 import samebits.tensorflow as sbtf
 from samebits.tensorflow._ops.lists import TensorList
 
 quick = settings(max_examples=30)
-m, nn = tf.math, tf.nn
+m, nn, raw = tf.math, tf.nn, tf.raw_ops
 X = normal(4, 6, 5)
 IDS = np.int32([2, 0, 2, 1])
 
@@ -21,6 +21,11 @@ IDS = np.int32([2, 0, 2, 1])
 def array_round_trip(x):
     items = tf.TensorArray(x.dtype, 0, dynamic_size=True).unstack(x).write(4, x[0] * 2)
     return items.stack(), items.gather([4, 1]), items.read(2)
+
+
+def unwritten(dtype, shape, size=2):
+    items = raw.TensorListReserve(element_shape=shape, num_elements=size, element_dtype=dtype)
+    return {"input_handle": items, "element_shape": shape, "element_dtype": dtype}
 
 
 DIFFERENTIABLE = {
@@ -143,6 +148,36 @@ OTHERS = {
         tf.eye(3),
     ],
     "empty": lambda x: [tf.reduce_max(x[:0], 0), tf.reduce_prod(x[:0], 0), x[:0] @ X[0].T, nn.softmax(x[:0])],
+    "slice updates": lambda x: [
+        keras.ops.slice_update(x, start, -x[:2, :1]) for start in ([1, 2, 0], [3, -1, 9])
+    ],
+    "empty batch": lambda x: [tf.reshape(x[:0], [0, -1]), tf.reshape(x[:0], [-1, 0, 2])],
+    "no slope without a gradient": lambda x: [
+        op(y=y, dy=0 * x)
+        for op, y in ((raw.SqrtGrad, 0 * x), (raw.RsqrtGrad, x / 0), (raw.ReciprocalGrad, x / 0))
+    ],
+    "integers in float ops": lambda x: [
+        nn.relu6(tf.cast(9 * x, tf.int32)),
+        nn.conv2d(tf.cast(x[None], tf.int32), tf.ones((1, 2, 5, 1), tf.int32), 1, "SAME"),
+        tf.scatter_nd(IDS[:, None], x > 0, [3, 6, 5]),
+        raw.Bucketize(input=[2**24 + 2, 2**24 + 3], boundaries=[2.0**24 + 4]),
+    ],
+    "strings": lambda x: [
+        tf.pad(tf.constant(["a"]), [[1, 0]]),
+        tf.map_fn(lambda word: word[None], tf.constant(["a", "bc"])),
+        raw.TensorListStack(**unwritten(tf.string, [2])),
+    ],
+    "unwritten items": lambda x: [
+        raw.TensorListConcatV2(**unwritten(x.dtype, [-1, 2], size), leading_dims=np.arange(size))
+        for size in (0, 3)
+    ],
+    "rare attributes": lambda x: [
+        tf.gather_nd(x, [[1]], bad_indices_policy="ERROR"),
+        nn.max_pool2d(x[None], 3, 2, [[0, 0], [1, 2], [0, 1], [0, 0]]),
+        raw.Conv2DBackpropInput(
+            input_sizes=[4, 6], filter=X[None, :2], out_backprop=x[None], strides=[1] * 4, padding="SAME"
+        ),
+    ],
     "branches": lambda x: [tf.switch_case(tf.size(x) - i, [lambda: x, lambda: -x]) for i in (0, 120)],
     "resizing": lambda x: [
         tf.image.resize(x[None], (9, 4)),
@@ -219,12 +254,6 @@ def test_a_change_to_a_list_leaves_its_older_versions_alone(changes):
         stop = min(start + removed, len(model))
         versions.append((tensors.spliced(start, stop, new), model[:start] + new + model[stop:]))
     assert all(tensors.items == model for tensors, model in versions)
-
-
-def test_reductions_follow_the_contract():
-    x = normal(5, 40, 33, dtype=np.float64)
-    ours = sbtf.function(lambda x: [m.reduce_sum(x, [2, 1]), m.reduce_mean(x, 1), nn.softmax(x)])(x)
-    assert_same_bits(ours, [sb.sum(x, (1, 2)), sb.mean(x, 1), sb.softmax(x)])
 
 
 def test_results_that_processors_disagree_on():

@@ -145,9 +145,10 @@ def test_load_predict_fine_tune_and_save_again(tmp_path):
     model.save(path := tmp_path / "model.keras")
     model = sbtf.wrap(keras.models.load_model(path))
     before = model.predict(x, verbose=0)
-    callbacks = [keras.callbacks.ModelCheckpoint(path), keras.callbacks.EarlyStopping(baseline=0)]
+    stop = keras.callbacks.EarlyStopping(min_delta=1e9, patience=1)
+    callbacks = [keras.callbacks.ModelCheckpoint(path), stop]
     history = model.fit(x, y, epochs=5, validation_split=0.3, callbacks=callbacks, verbose=0)
-    assert len(history.epoch) < 5
+    assert history.epoch == [0, 1]
     after = model.predict(x, batch_size=2, verbose=0)
     assert not np.array_equal(after, before)
     assert_same_bits(sbtf.wrap(keras.models.load_model(path)).predict(x, verbose=0), after)

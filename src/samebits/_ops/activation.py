@@ -20,6 +20,7 @@ mish = formula(lambda x: x * x.softplus().tanh())
 hard_sigmoid = formula(lambda x: _ramp(x) / 6)
 hard_swish = formula(lambda x: x * _ramp(x) / 6)
 
+leaky_relu_gradient = formula(lambda grad, x, slope: where(x > 0, grad, grad * slope))
 sigmoid_gradient = formula(lambda grad, y: grad * (1 - y) * y)
 tanh_gradient = formula(lambda grad, y: grad * (1 - y * y))
 

@@ -87,6 +87,7 @@ _ACTIVATION: dict[str, Recipe] = {
     for name, function in {
         "clip": lambda a: activation.clip(a, -0.3, 1.7),
         "leaky_relu": lambda a: activation.leaky_relu(a, 0.01),
+        "leaky_relu_gradient": lambda a: activation.leaky_relu_gradient(a, a, 0.01),
         "softsign": activation.softsign,
         "log_sigmoid": activation.log_sigmoid,
         "mish": activation.mish,

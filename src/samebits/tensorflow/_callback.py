@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
@@ -38,9 +38,14 @@ def callback(body: Body, inputs: Sequence[tf.Tensor], dtypes: Sequence[tf.DType]
                 "samebits.tensorflow.function after loading it."
             )
         )
-    # One more result, so that there is an op to find even if the body returns nothing.
-    *results, done = tf.py_function(
-        lambda *tensors: [*run(*tensors), True], list(inputs), [*dtypes, tf.bool], name="samebits"
-    )
+
+    def in_graph(*tensors: tf.Tensor) -> list[Any]:
+        try:
+            return [*run(*tensors), True]  # one more result, so that there is an op to find even without any
+        except tf.errors.InvalidArgumentError as error:
+            # A graph turns a ValueError into InvalidArgumentError, but that itself into UnknownError.
+            raise ValueError(error.message) from None
+
+    *results, done = tf.py_function(in_graph, list(inputs), [*dtypes, tf.bool], name="samebits")
     BODIES[done.op.get_attr("token")] = body
     return results

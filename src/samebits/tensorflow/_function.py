@@ -48,6 +48,13 @@ class Function:
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name if it decorates a module's function; otherwise as a new one, without the traces."""
+        name = getattr(self._fn, "__qualname__", "")
+        if getattr(inspect.getmodule(self._fn), name, None) is self:
+            return name
+        return Function, (self._fn, self._signature, self._autograph)
+
     @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._call(args, kwargs, None)
@@ -95,10 +102,13 @@ class Function:
     def _conform(
         self, signature: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        if kwargs:
+        is_method = bool(args) and self in _members(type(args[0]))
+        if kwargs or len(args) - is_method < len(signature):
             bound = inspect.signature(self._fn).bind(*args, **kwargs)
+            for parameter in [*bound.signature.parameters.values()][: len(signature) + is_method]:
+                if parameter.default is not parameter.empty:
+                    bound.arguments.setdefault(parameter.name, parameter.default)
             args, kwargs = bound.args, bound.kwargs
-        is_method = len(args) == len(signature) + 1 and self in _members(type(args[0]))
         if len(args) - is_method != len(signature):
             raise TypeError(f"input_signature has {len(signature)} arguments, but {len(args)} were given")
         return (*args[:is_method], *map(_conform_argument, signature, args[is_method:])), kwargs

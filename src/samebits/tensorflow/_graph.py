@@ -58,8 +58,11 @@ class Node:
     parts: Sequence["Node"] = ()
     # The inputs whose memory nothing else refers to, so that the result may overwrite it.
     spare: Sequence[int] = ()
+    # The attributes that have been read.
+    consulted: set[str] = field(default_factory=set)
 
     def __getitem__(self, attribute: str) -> Any:
+        self.consulted.add(attribute)
         value = self.op.get_attr(attribute)
         return value.decode() if isinstance(value, bytes) else value
 
@@ -95,13 +98,14 @@ class Node:
             return any(node.has_effect for graph in self.graphs for node in graph.nodes)
         return self.type not in _ONLY_READS and _internals.is_stateful(self.op.type)
 
-    def run_stock(self, inputs: Sequence[Array]) -> list[Array]:
-        """What TensorFlow's own kernel gives for these arrays."""
+    def run_stock(self, *inputs: Array) -> Any:
+        """TensorFlow's own kernel, on arrays. It gives a list unless the op has exactly one result."""
         attributes = []
         for name in _internals.attribute_names(self.op.type):
             attributes += [name, self.op.get_attr(name)]
         tensors = [to_tensor(x, value.dtype) for x, value in zip(inputs, self.inputs, strict=True)]
-        return [to_array(x) for x in _internals.run_op(self.op.type, len(self.outputs), tensors, attributes)]
+        results = [*map(to_array, _internals.run_op(self.op.type, len(self.outputs), tensors, attributes))]
+        return results[0] if len(results) == 1 else results
 
 
 @dataclass(eq=False)

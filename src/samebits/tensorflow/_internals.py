@@ -47,6 +47,19 @@ def attribute_names(op_type: str) -> list[str]:
     return [attribute.name for attribute in op_def_registry.get(op_type).attr]
 
 
+def changed_attributes(op: tf.Operation) -> list[str]:
+    """Those that are not at their default, but for dtypes and counts, which the op's tensors show."""
+    definition, given = op_def_registry.get(op.type), op.node_def.attr
+    counts = {argument.number_attr for argument in (*definition.input_arg, *definition.output_arg)}
+    return [
+        attribute.name
+        for attribute in definition.attr
+        if attribute.type not in ("type", "list(type)")
+        and attribute.name not in counts
+        and given.get(attribute.name, attribute.default_value) != attribute.default_value
+    ]
+
+
 def run_op(op_type: str, outputs: int, inputs: Sequence[tf.Tensor], attributes: Sequence[Any]) -> list[Any]:
     """One stock op, on the CPU. `attributes` alternates names and values."""
     with context.eager_mode(), tf.device("/CPU:0"):

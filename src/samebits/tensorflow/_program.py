@@ -12,13 +12,11 @@ from samebits._ops.arrays import Array
 from samebits.tensorflow import _fusion, _internals, _lstm_loop
 from samebits.tensorflow._graph import Graph, Node, Value
 from samebits.tensorflow._ops import control
-from samebits.tensorflow._table import ENTRIES, Kernel, Kind, Unsupported
-from samebits.tensorflow._tensors import FLOATS
+from samebits.tensorflow._table import Kernel, Unsupported, kernel_for
 
 # Sees each op after it ran, with its inputs and outputs. It must not write to them.
 Observer: TypeAlias = Callable[[Node, Sequence[Array], Sequence[Array]], None]
 
-_NO_KERNEL = "has no invariant kernel"
 _WAY_OUT = "Move it out of the function."
 _NODES = "nodes_by_line"
 
@@ -26,6 +24,9 @@ _NODES = "nodes_by_line"
 def compile_graph(graph: Graph, observer: Observer | None = None) -> Kernel:
     """A function from the graph's inputs to a tuple of its outputs. To an observer, no op is fused."""
     if observer is None:
+        for node in graph.nodes:
+            if not node.graphs:
+                _kernel(node, None)  # fusing must not hide a reason to refuse it
         graph = _fusion.fuse(graph)
     scope: dict[str, Any] = {}
     names = {value: f"v{i}" for i, value in enumerate(graph.inputs)}
@@ -77,7 +78,7 @@ def _kernel(node: Node, observer: Observer | None) -> Kernel:
         flow = control.FLOW[node.type]([compile_graph(graph, observer) for graph in node.graphs])
         return flow if observer else _lstm_loop.speed_up(node, flow)
     try:
-        kernel = _fusion.FUSED[node.type](node) if node.type in _fusion.FUSED else _from_table(node)
+        kernel = _fusion.FUSED.get(node.type, kernel_for)(node)
     except Unsupported as problem:
         what, _, way_out = str(problem).partition(". ")
         error = UnsupportedError(f"{node.op.type} {what}{node.place}. {way_out or _WAY_OUT}")
@@ -91,23 +92,3 @@ def _kernel(node: Node, observer: Observer | None) -> Kernel:
         return result
 
     return observed
-
-
-def _from_table(node: Node) -> Kernel:
-    entry = ENTRIES.get(node.type)
-    dtypes = {value.dtype for value in (*node.inputs, *node.outputs)}
-    if entry is None:
-        discrete = all(dtype.is_integer or dtype in (tf.bool, tf.string) for dtype in dtypes)
-        if not discrete or node.has_effect or node.type.startswith("Stateless"):
-            raise Unsupported(_NO_KERNEL)
-    elif entry.build is None:
-        raise Unsupported(entry.reason)
-    else:
-        for dtype in dtypes if entry.kind is Kind.KERNEL else ():
-            if dtype.is_complex or dtype.is_quantized or (dtype.is_floating and dtype not in FLOATS):
-                raise Unsupported(f"{_NO_KERNEL} for {dtype.name}")
-        if (kernel := entry.build(node)) is not NotImplemented:
-            return kernel
-    if len(node.outputs) == 1:
-        return lambda *inputs: node.run_stock(inputs)[0]
-    return lambda *inputs: node.run_stock(inputs)

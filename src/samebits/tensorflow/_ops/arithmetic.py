@@ -10,10 +10,13 @@ import numpy as np
 import tensorflow as tf
 
 from samebits import _core
+from samebits._ops import activation
+from samebits._ops.arithmetic import remainder
 from samebits._ops.arrays import Array
+from samebits._ops.formula import formula, stepwise, where
 from samebits.tensorflow._graph import Node
 from samebits.tensorflow._ops import lists
-from samebits.tensorflow._table import Family, Kernel, Unsupported
+from samebits.tensorflow._table import NO_KERNEL, Family, Kernel, Unsupported
 from samebits.tensorflow._tensors import FLOATS, LARGE, aligned_empty
 
 family = Family("arithmetic")
@@ -46,7 +49,7 @@ STEPS = _UNARY | {op_type: names[0] for op_type, names in _BINARY.items()} | {"B
 
 def binary_kernel(op_type: str, dtype: tf.DType) -> Kernel:
     floats, integers = _BINARY[op_type]
-    return getattr(_core, floats) if dtype in FLOATS else integers if dtype.is_integer else NotImplemented
+    return getattr(_core, floats) if dtype in FLOATS else integers
 
 
 def memory_for(inputs: Sequence[Array], spare: Sequence[int]) -> Array:
@@ -65,13 +68,11 @@ def memory_for(inputs: Sequence[Array], spare: Sequence[int]) -> Array:
 
 @family.kernel(" ".join(_UNARY), fresh=True)
 def unary(node: Node) -> Kernel:
-    if node.outputs[0].dtype not in FLOATS:
-        return NotImplemented
     kernel, spare = getattr(_core, _UNARY[node.type]), node.spare
     return lambda x: kernel(x) if x.size < LARGE else kernel(x, memory_for((x,), spare))
 
 
-@family.kernel(" ".join(_BINARY), fresh=True)
+@family.kernel(" ".join(_BINARY), fresh=True, integers=True)
 def binary(node: Node) -> Kernel:
     dtype, spare = node.outputs[0].dtype, node.spare
     kernel = binary_kernel(node.type, dtype)
@@ -98,67 +99,46 @@ def add_in_order(node: Node) -> Kernel:
 
 @family.kernel("BiasAdd", fresh=True)
 def bias_add(node: Node) -> Kernel:
-    dtype, spare, first = (
-        node.outputs[0].dtype,
-        [i for i in node.spare if i == 0],
-        node["data_format"] == "NCHW",
-    )
-    add = binary_kernel("AddV2", dtype)
+    spare, first = [i for i in node.spare if i == 0], node["data_format"] == "NCHW"
 
     def run(x: Array, bias: Array) -> Array:
         if bias.shape != (x.shape[1 if first else -1],):
             raise ValueError(f"a bias of shape {bias.shape} does not fit an input of shape {x.shape}")
         if first:
             bias = bias.reshape(-1, *[1] * (x.ndim - 2))
-        return (
-            add(x, bias, memory_for((x, bias), spare))
-            if x.size >= LARGE and dtype in FLOATS
-            else add(x, bias)
-        )
+        return _core.add(x, bias, memory_for((x, bias), spare) if x.size >= LARGE else None)
 
     return run
 
 
-def zero_where(test: Array, x: Array) -> Array:
-    return np.where(test, np.zeros((), x.dtype), x)
+# As in TensorFlow, a zero gradient stays zero where the slope is infinite.
+_reciprocal_gradient = formula(lambda y, grad: where(grad.equal(0), 0, -grad * (y * y)))
+_fmod = formula(lambda a, b: a.fmod(b))
 
-
-def _reciprocal_gradient(y: Array, grad: Array) -> Array:
-    return _core.multiply(-grad, _core.square(y))
-
-
-def _floor_mod(a: Array, b: Array) -> Array:
-    rest = np.fmod(a, b)  # exact in every C library
-    return np.where((rest != 0) & ((rest < 0) != (b < 0)), _core.add(rest, b), rest)
-
-
-# Formulas over the kernels. Each step rounds to the op's dtype.
 _COMPOSITES: dict[str, Kernel] = {
-    "SquaredDifference": lambda a, b: _core.square(_core.subtract(a, b)),
-    "DivNoNan": lambda a, b: zero_where(b == 0, _core.divide(a, b)),
-    "MulNoNan": lambda a, b: zero_where(b == 0, _core.multiply(a, b)),
-    "Xdivy": lambda a, b: zero_where(a == 0, _core.divide(a, b)),
-    "Xlogy": lambda a, b: zero_where(a == 0, _core.multiply(a, _core.log(b))),
-    "Xlog1py": lambda a, b: zero_where(a == 0, _core.multiply(a, _core.log1p(b))),
-    "FloorDiv": lambda a, b: np.floor(_core.divide(a, b)),
-    "FloorMod": _floor_mod,
-    "Mod": np.fmod,
-    "TruncateMod": np.fmod,
-    "ClipByValue": lambda x, low, high: _core.maximum(_core.minimum(x, high), low),
-    "SigmoidGrad": lambda y, grad: _core.multiply(_core.multiply(grad, y), _core.subtract(1, y)),
-    "TanhGrad": lambda y, grad: _core.multiply(grad, _core.subtract(1, _core.square(y))),
-    "SqrtGrad": lambda y, grad: _core.divide(_core.multiply(grad, 0.5), y),
-    "RsqrtGrad": lambda y, grad: _core.multiply(
-        _core.multiply(grad, -0.5), _core.multiply(_core.square(y), y)
-    ),
+    "SquaredDifference": stepwise(lambda a, b: (a - b).square()),
+    "DivNoNan": formula(lambda a, b: where(b.equal(0), 0, a / b)),
+    "MulNoNan": formula(lambda a, b: where(b.equal(0), 0, a * b)),
+    "Xdivy": formula(lambda a, b: where(a.equal(0), 0, a / b)),
+    "Xlogy": formula(lambda a, b: where(a.equal(0), 0, a * b.log())),
+    "Xlog1py": formula(lambda a, b: where(a.equal(0), 0, a * b.log1p())),
+    "FloorDiv": stepwise(lambda a, b: (a / b).floor()),
+    "FloorMod": remainder,
+    "Mod": _fmod,
+    "TruncateMod": _fmod,
+    "ClipByValue": formula(lambda x, low, high: x.minimum(high).maximum(low)),
+    "SqrtGrad": formula(lambda y, grad: where(grad.equal(0), 0, grad * 0.5 / y)),
+    "RsqrtGrad": formula(lambda y, grad: where(grad.equal(0), 0, grad * -0.5 * (y * y * y))),
     "ReciprocalGrad": _reciprocal_gradient,
     "InvGrad": _reciprocal_gradient,
+    "SigmoidGrad": lambda y, grad: activation.sigmoid_gradient(grad, y),
+    "TanhGrad": lambda y, grad: activation.tanh_gradient(grad, y),
 }
 
 
 @family.kernel(" ".join(_COMPOSITES), fresh=True)
 def composite(node: Node) -> Kernel:
-    return _COMPOSITES[node.type] if node.outputs[0].dtype in FLOATS else NotImplemented
+    return _COMPOSITES[node.type]
 
 
 _EXACT: dict[str, Kernel] = {
@@ -176,7 +156,7 @@ _EXACT: dict[str, Kernel] = {
 def exact(node: Node) -> Kernel:
     dtype = node.outputs[0].dtype
     if dtype.is_complex:
-        raise Unsupported(f"has no invariant kernel for {dtype.name}")
+        raise Unsupported(f"{NO_KERNEL} for {dtype.name}")
     return _EXACT[node.type] if dtype in FLOATS else NotImplemented
 
 
@@ -188,11 +168,11 @@ def _to_integer(x: Array, dtype: np.dtype[Any]) -> Array:
     return np.where(high, dtype.type(limits.max), np.where(low, dtype.type(limits.min), result))
 
 
-@family.kernel("Cast")
+@family.kernel("Cast", integers=True)
 def cast(node: Node) -> Kernel:
     source, target, dtype = node.inputs[0].dtype, node.outputs[0].dtype, node.dtype
-    if node["Truncate"]:
-        raise Unsupported("has no invariant kernel for Truncate=True")
+    if tf.string in (source, target):
+        return NotImplemented
     if target in FLOATS:
         return lambda x: _core.identity(x, None, FLOATS[target])
     if source in FLOATS and target.is_integer:
@@ -200,7 +180,7 @@ def cast(node: Node) -> Kernel:
     return lambda x: x.astype(dtype)
 
 
-@family.kernel("Range")
+@family.kernel("Range", integers=True)
 def arange(node: Node) -> Kernel:
     dtype, is_float = node.dtype, node.outputs[0].dtype in FLOATS
 

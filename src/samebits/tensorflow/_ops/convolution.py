@@ -8,7 +8,7 @@ from samebits._ops import convolution
 from samebits._ops.arrays import Array
 from samebits._ops.convolution import Geometry
 from samebits.tensorflow._graph import Node
-from samebits.tensorflow._table import Family, Kernel
+from samebits.tensorflow._table import NO_KERNEL, Family, Kernel, Unsupported
 
 family = Family("convolution")
 
@@ -17,11 +17,20 @@ class Layout:
     """An op's data format, strides and padding, for `samebits._ops`, where channels come second."""
 
     def __init__(self, node: Node) -> None:
-        self.channels_last = node.get("data_format", "NHWC") in ("NHWC", "NDHWC")
-        self._padding = node["padding"]
-        self._stride = self.spatial(node["strides"])
-        self._dilation = self.spatial(node.get("dilations") or [1] * len(node["strides"]))
-        self._explicit = node.get("explicit_paddings", [])
+        data_format = node["data_format"]
+        if data_format not in ("NHWC", "NDHWC", "NCHW", "NCDHW"):
+            raise Unsupported(f"{NO_KERNEL} for data_format={data_format!r}")
+        self.channels_last, self._padding = data_format.endswith("C"), node["padding"]
+        self._stride = self.setting("strides", node["strides"])
+        self._dilation = self.setting("dilations", node.get("dilations", [1] * len(node["strides"])))
+        amounts = node.get("explicit_paddings") or [0, 0] * len(node["strides"])
+        self._explicit = [self.setting("explicit_paddings", amounts[side::2], 0) for side in (0, 1)]
+
+    def setting(self, name: str, values: Sequence[int], neutral: int = 1) -> list[int]:
+        """The spatial part of an attribute that has one value for each axis."""
+        if values[0] != neutral or values[-1 if self.channels_last else 1] != neutral:
+            raise Unsupported(f"{NO_KERNEL} for {name} across rows or channels")
+        return self.spatial(values)
 
     def spatial(self, values: Sequence[int]) -> list[int]:
         return list(values[1:-1] if self.channels_last else values[2:])
@@ -33,10 +42,8 @@ class Layout:
         return np.moveaxis(x, 1, -1) if self.channels_last else x
 
     def geometry(self, sizes: Sequence[int], taps: Sequence[int]) -> Geometry:
-        before = after = [0] * len(sizes)
-        if self._padding == "EXPLICIT":
-            before, after = self.spatial(self._explicit[::2]), self.spatial(self._explicit[1::2])
-        elif self._padding == "SAME":
+        before, after = self._explicit
+        if self._padding == "SAME":
             totals = [
                 max((size - 1) // stride * stride + (n - 1) * dilation + 1 - size, 0)
                 for size, n, stride, dilation in zip(sizes, taps, self._stride, self._dilation, strict=True)
@@ -48,6 +55,8 @@ class Layout:
 def _weight(node: Node, filters: Array, channels: int) -> tuple[Array, int]:
     """From [*taps, in, out], or a depthwise [*taps, in, multiplier], to our layout and the group count."""
     if node.op.type.startswith("Depthwise"):
+        if filters.shape[-2] != channels:
+            raise ValueError(f"filters of shape {filters.shape} do not fit an input with {channels} channels")
         filters = filters.reshape(*filters.shape[:-2], 1, -1)
     return np.moveaxis(filters, (-1, -2), (0, 1)), max(channels // max(filters.shape[-2], 1), 1)
 
@@ -74,8 +83,12 @@ def transposed(node: Node) -> Kernel:
     layout = Layout(node)
 
     def run(shape: Array, filters: Array, grad: Array) -> Array:
-        sizes, grad = layout.spatial(shape.tolist()), layout.inward(grad)
-        weight, groups = _weight(node, filters, int(shape[-1 if layout.channels_last else 1]))
+        sizes, grad = shape.tolist(), layout.inward(grad)
+        if len(sizes) == grad.ndim:
+            sizes, channels = layout.spatial(sizes), sizes[-1 if layout.channels_last else 1]
+        else:  # the spatial sizes alone
+            channels = filters.shape[-2]
+        weight, groups = _weight(node, filters, channels)
         geometry = layout.geometry(sizes, weight.shape[2:])
         if geometry.output_sizes(sizes, weight.shape[2:]) != list(grad.shape[2:]):
             raise ValueError(

@@ -91,6 +91,12 @@ def _segment_sum(x: Array, ids: Array, count: Array) -> Array:
     return scatter_add(zeros, ids[kept][:, None], x[kept])
 
 
+def _sorted_segment_sum(x: Array, ids: Array) -> Array:
+    if (np.diff(ids, prepend=0) < 0).any():
+        raise ValueError("segment ids must be sorted, and cannot be negative")
+    return _segment_sum(x, ids, ids.max(initial=-1) + 1)
+
+
 family.plain(
     Kind.EXACT,
     Gather=lambda x, indices: gather(x, indices, 0, 0),
@@ -103,7 +109,7 @@ family.plain(
     TensorScatterSub=SCATTERS["Sub"],
     ScatterNd=lambda indices, x, shape: scatter_add(np.zeros(shape.tolist(), x.dtype), indices, x),
     UnsortedSegmentSum=_segment_sum,
-    SegmentSum=lambda x, ids: _segment_sum(x, ids, ids.max(initial=-1) + 1),
+    SegmentSum=_sorted_segment_sum,
 )
 
 
@@ -112,7 +118,7 @@ def segments_of_rows(node: Node) -> Kernel:
     """As `tf.nn.embedding_lookup_sparse` combines embeddings."""
 
     def run(x: Array, indices: Array, ids: Array) -> Array:
-        sums = _segment_sum(gather(x, indices, 0, 0), ids, ids.max(initial=-1) + 1)
+        sums = _sorted_segment_sum(gather(x, indices, 0, 0), ids)
         if node.type.endswith("Sum"):
             return sums
         counts = np.maximum(np.bincount(ids), 1).astype(np.float64).reshape(-1, *[1] * (x.ndim - 1))

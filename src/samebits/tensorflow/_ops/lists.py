@@ -53,7 +53,7 @@ class TensorList:
             shape = next((item.shape for item in self.items if item is not None), shape)
         if shape is None or -1 in shape:
             raise ValueError(f"an unwritten item of a tensor list has the unknown shape {shape}")
-        return np.zeros(shape, dtype)
+        return np.full(shape, b"", dtype) if dtype.kind == "O" else np.zeros(shape, dtype)
 
     def stacked(self, items: Sequence[Any], hint: Array, dtype: np.dtype[Any]) -> Array:
         if not items:
@@ -68,6 +68,11 @@ class TensorList:
 
 def _shape(x: Array) -> Shape:
     return tuple(x.tolist()) if x.ndim else None
+
+
+def _rows(x: Array) -> list[Array]:
+    """Those of a vector as 0-d arrays, since a string would come out bare."""
+    return list(x) if x.ndim > 1 else [x[i, ...] for i in range(len(x))]
 
 
 def _merge(a: Shape, b: Shape) -> Shape:
@@ -101,7 +106,7 @@ def _resize(tensors: TensorList, size: Array) -> TensorList:
 
 def _scatter_into(tensors: TensorList, x: Array, indices: Array) -> TensorList:
     result = _resize(tensors, max(len(tensors.items), indices.max(initial=-1) + 1))
-    for index, item in zip(indices, x, strict=True):
+    for index, item in zip(indices, _rows(x), strict=True):
         result.items[result.checked(index)] = item
     return result
 
@@ -110,7 +115,7 @@ family.plain(
     Kind.EXACT,
     EmptyTensorList=lambda shape, limit: TensorList([], _shape(shape)),
     TensorListReserve=lambda shape, size: TensorList([None] * int(size), _shape(shape)),
-    TensorListFromTensor=lambda x, shape: TensorList(list(x), x.shape[1:]),
+    TensorListFromTensor=lambda x, shape: TensorList(_rows(x), x.shape[1:]),
     TensorListLength=lambda tensors: np.int32(len(tensors.items)),
     TensorListPushBack=lambda tensors, x: tensors.spliced(len(tensors.items), len(tensors.items), [x]),
     TensorListResize=_resize,
@@ -155,7 +160,7 @@ def pop_back(node: Node) -> Kernel:
         last = tensors.checked(len(tensors.items) - 1)
         item = tensors.items[last]
         if item is None and node["element_dtype"].is_numpy_compatible:
-            item = tensors.zeros(hint, node["element_dtype"].as_numpy_dtype)
+            item = tensors.zeros(hint, np.dtype(node["element_dtype"].as_numpy_dtype))
         return tensors.spliced(last, last + 1, []), item
 
     return run
@@ -163,8 +168,14 @@ def pop_back(node: Node) -> Kernel:
 
 @family.exact("TensorListStack")
 def stack(node: Node) -> Kernel:
-    dtype = node.dtype
-    return lambda tensors, hint: tensors.stacked(tensors.items, hint, dtype)
+    dtype, count = node.dtype, node["num_elements"]
+
+    def run(tensors: TensorList, hint: Array) -> Array:
+        if count not in (-1, len(tensors.items)):
+            raise ValueError(f"expected a tensor list of {count} items, not {len(tensors.items)}")
+        return tensors.stacked(tensors.items, hint, dtype)
+
+    return run
 
 
 @family.exact("TensorListGather")
@@ -178,12 +189,24 @@ def gather(node: Node) -> Kernel:
 @family.exact("TensorListConcatV2")
 def concat(node: Node) -> Kernel:
     def run(tensors: TensorList, hint: Array, leading: Array) -> tuple[Array, Array]:
-        items = [tensors.zeros(hint, node.dtype) if item is None else item for item in tensors.items]
-        return np.concatenate(items), np.array([len(item) for item in items], np.int64)
+        written = (item.shape for item in tensors.items if item is not None)
+        shape = next(written, _merge(tensors.shape, _shape(hint)) or (-1,))
+        items = [
+            np.zeros((leading[i] if leading.size else shape[0], *shape[1:]), node.dtype)
+            if item is None
+            else item
+            for i, item in enumerate(tensors.items)
+        ]
+        joined = np.concatenate(items) if items else np.empty((0, *shape[1:]), node.dtype)
+        return joined, np.array([len(item) for item in items], np.int64)
 
     return run
 
 
-@family.exact("TensorListSplit")
-def split(node: Node) -> Kernel:
-    return lambda x, shape, lengths: TensorList(np.split(x, np.cumsum(lengths)[:-1]), _shape(shape))
+def _split(x: Array, shape: Array, lengths: Array) -> TensorList:
+    if lengths.sum() != len(x) or (lengths < 0).any():
+        raise ValueError(f"{len(x)} rows cannot be split into lengths {lengths.tolist()}")
+    return TensorList(np.split(x, np.cumsum(lengths))[:-1], _shape(shape))
+
+
+family.plain(Kind.EXACT, TensorListSplit=_split)

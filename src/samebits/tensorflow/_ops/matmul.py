@@ -8,8 +8,8 @@ import numpy as np
 from samebits import _core
 from samebits._ops.arrays import Array
 from samebits.tensorflow._graph import Node
-from samebits.tensorflow._table import Family, Kernel, Unsupported
-from samebits.tensorflow._tensors import FLOATS, LARGE, aligned_empty
+from samebits.tensorflow._table import NO_KERNEL, Family, Kernel, Unsupported
+from samebits.tensorflow._tensors import LARGE, aligned_empty
 
 family = Family("matmul")
 
@@ -27,13 +27,10 @@ def product(a: Array, b: Array, bias: Array = None) -> Array:
 @family.kernel("MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3", fresh=True)
 def matmul(node: Node) -> Kernel:
     dtype = node.outputs[0].dtype
-    if not any(value.dtype in FLOATS for value in (*node.inputs, *node.outputs)):
-        return NotImplemented
     if any(value.dtype != dtype for value in node.inputs):
-        raise Unsupported("has no invariant kernel for mixed dtypes. Cast both factors first.")
-    turn_a, turn_b = (
-        node[name] for name in (("adj_x", "adj_y"), ("transpose_a", "transpose_b"))[node.type == "MatMul"]
-    )
+        raise Unsupported(f"{NO_KERNEL} for mixed dtypes. Cast both factors first.")
+    names = ("transpose_a", "transpose_b") if node.type == "MatMul" else ("adj_x", "adj_y")
+    turn_a, turn_b = (node[name] for name in names)
     if not turn_a and not turn_b:
         return product
     return lambda a, b: product(a.swapaxes(-1, -2) if turn_a else a, b.swapaxes(-1, -2) if turn_b else b)
@@ -87,8 +84,6 @@ def _contract(
 
 @family.kernel("Einsum", fresh=True)
 def einsum(node: Node) -> Kernel:
-    if node.outputs[0].dtype not in FLOATS:
-        return NotImplemented
     given, _, wanted = node["equation"].partition("->")
     terms = given.split(",")
 

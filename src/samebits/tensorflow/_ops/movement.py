@@ -23,7 +23,7 @@ family.stock(
     ExtractImagePatches ExtractVolumePatches MatrixBandPart MatrixDiagV3 MatrixDiagPartV3 MatrixSetDiagV3 Diag
     DiagPart OneHot Bitcast DynamicPartition DynamicStitch ResizeNearestNeighbor SparseToDense
     RaggedTensorToTensor RaggedTensorToSparse RaggedGather SparseFillEmptyRows SparseReorder
-    TensorStridedSliceUpdate"""
+    TensorStridedSliceUpdate InvertPermutation"""
 )
 
 
@@ -33,6 +33,22 @@ def _slices(begin: Array, sizes: Array, shape: Sequence[int]) -> tuple[slice, ..
     if not all(0 <= part.start <= part.stop <= whole for part, whole in zip(index, shape, strict=True)):
         raise ValueError(f"a slice of size {sizes} at {begin} does not fit in shape {shape}")
     return index
+
+
+def _reshape(x: Array, shape: Array) -> Array:
+    sizes = shape.reshape(-1).tolist()
+    if min(sizes, default=0) < -1:
+        raise ValueError(f"sizes cannot be below -1, as in {sizes}")
+    if 0 in sizes and -1 in sizes:  # TensorFlow leaves the empty axes out, so that an empty batch works
+        held, given = (math.prod(size for size in each if size > 0) for each in (x.shape, sizes))
+        sizes[sizes.index(-1)] = held // given
+    return x.reshape(sizes)
+
+
+def _tile(x: Array, counts: Array) -> Array:
+    if counts.shape != (x.ndim,):
+        raise ValueError(f"a tensor of shape {x.shape} needs one count an axis, not {counts.tolist()}")
+    return np.tile(x, counts.tolist())
 
 
 def _fill(sizes: Array, value: Array) -> Array:
@@ -46,6 +62,13 @@ def _pad(x: Array, amounts: Array, value: Array = None) -> Array:
     shape = (amounts.sum(1) + x.shape).tolist()
     result = np.zeros(shape, x.dtype) if value is None else np.full(shape, value, x.dtype)
     result[_slices(amounts[:, 0], np.array(x.shape), shape)] = x
+    return result
+
+
+def _update_slice(x: Array, update: Array, begin: Array) -> Array:
+    """Keras's `slice_update`. An update that would overhang is moved inside."""
+    sizes, result = np.array(update.shape), np.array(x)
+    result[_slices(np.clip(begin, 0, x.shape - sizes), sizes, x.shape)] = update
     return result
 
 
@@ -84,32 +107,28 @@ def _concat_offsets(axis: Array, *shapes: Array) -> list[Array]:
 
 family.plain(
     Kind.EXACT,
-    Reshape=lambda x, shape: x.reshape(shape.tolist()),
+    Reshape=_reshape,
     Transpose=lambda x, order: x.transpose(order.tolist()),
     ExpandDims=lambda x, axis: np.expand_dims(x, axis.item()),
     ConcatV2=lambda *inputs: np.concatenate(inputs[:-1], inputs[-1].item()),
     ConcatOffset=_concat_offsets,
     Slice=lambda x, begin, sizes: x[_slices(begin, sizes, x.shape)],
-    Tile=lambda x, counts: np.tile(x, counts.tolist()),
+    Tile=_tile,
     ReverseV2=lambda x, axes: np.flip(x, tuple(axes.tolist())),
     BroadcastTo=lambda x, shape: np.broadcast_to(x, shape.tolist()),
     BroadcastArgs=lambda a, b: np.array(np.broadcast_shapes(tuple(a), tuple(b)), a.dtype),
     BroadcastGradientArgs=_broadcast_axes,
     Fill=_fill,
+    ZerosLike=lists.zeros_like,
     OnesLike=lambda x: np.ones(x.shape, x.dtype),
     SpaceToBatchND=_space_to_batch,
     BatchToSpaceND=_batch_to_space,
+    XlaDynamicUpdateSlice=_update_slice,
     Pad=_pad,
     PadV2=_pad,
     Rank=lambda x: np.int32(x.ndim),
-    InvertPermutation=lambda x: np.argsort(x).astype(x.dtype),
     PlaceholderWithDefault=lambda x: x,
 )
-
-
-@family.exact("ZerosLike")
-def zeros_like(node: Node) -> Kernel:
-    return NotImplemented if node.outputs[0].dtype == tf.string else lists.zeros_like
 
 
 @family.exact("Shape ShapeN Size")

@@ -4,6 +4,7 @@ import operator
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from samebits._ops.arrays import Array
 from samebits.tensorflow._graph import Node
@@ -13,6 +14,8 @@ family = Family("ordering")
 
 
 def _select(test: Array, a: Array, b: Array) -> Array:
+    if a.shape != b.shape or test.shape not in ((), a.shape[:1], a.shape):
+        raise ValueError(f"a condition of shape {test.shape} cannot pick from shapes {a.shape} and {b.shape}")
     return np.where(test.reshape(test.shape + (1,) * (a.ndim - test.ndim)), a, b)
 
 
@@ -76,7 +79,10 @@ def top(node: Node) -> Kernel:
 @family.exact("Bucketize")
 def bucketize(node: Node) -> Kernel:
     bounds = np.array(node["boundaries"], np.float32)
-    return lambda x: np.searchsorted(bounds, x, "right").astype(np.int32)
+    compared = (
+        np.float64 if node.inputs[0].dtype == tf.float64 else np.float32
+    )  # integers too, as in TensorFlow
+    return lambda x: np.searchsorted(bounds, x.astype(compared), "right").astype(np.int32)
 
 
 @family.exact("LowerBound UpperBound")

@@ -7,8 +7,7 @@ from samebits._ops.arrays import Array
 from samebits._ops.pooling import Windows
 from samebits.tensorflow._graph import Node
 from samebits.tensorflow._ops.convolution import Layout
-from samebits.tensorflow._table import Family, Kernel, Unsupported
-from samebits.tensorflow._tensors import FLOATS
+from samebits.tensorflow._table import Family, Kernel
 
 family = Family("pooling")
 
@@ -16,10 +15,7 @@ family = Family("pooling")
 def _placement(node: Node) -> tuple[Layout, Callable[[Sequence[int]], Windows]]:
     """The layout, and the windows for an input's spatial sizes."""
     layout = Layout(node)
-    for setting in (node["ksize"], node["strides"]):
-        if setting[0] != 1 or setting[-1 if layout.channels_last else 1] != 1:
-            raise Unsupported("has no invariant kernel for pooling across rows or channels")
-    taps = layout.spatial(node["ksize"])
+    taps = layout.setting("ksize", node["ksize"])
 
     def windows(sizes: Sequence[int]) -> Windows:
         return [
@@ -31,8 +27,6 @@ def _placement(node: Node) -> tuple[Layout, Callable[[Sequence[int]], Windows]]:
 
 @family.kernel("MaxPool MaxPool3D AvgPool AvgPool3D")
 def forward(node: Node) -> Kernel:
-    if node.outputs[0].dtype not in FLOATS:
-        return NotImplemented
     layout, windows = _placement(node)
     pool = pooling.maximum if node.type.startswith("Max") else pooling.average
     return lambda x: layout.outward(

@@ -6,9 +6,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from samebits import _core
-from samebits._core import DType
 from samebits._ops import reduce
-from samebits._ops.arrays import Array, cast
+from samebits._ops.arrays import Array
 from samebits.tensorflow._graph import Node
 from samebits.tensorflow._table import Family, Kernel, Kind
 from samebits.tensorflow._tensors import FLOATS
@@ -18,16 +17,6 @@ family = Family("reduce")
 
 def _axes(x: Array, axes: Array) -> tuple[int, ...]:
     return tuple(sorted({normalize_axis_index(axis, x.ndim) for axis in axes.reshape(-1).tolist()}))
-
-
-def _product(x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
-    """One running value in float64, an axis at a time, last first."""
-    result = _core.identity(x, None, DType.float64)
-    for axis in reversed(axes):
-        if x.shape[axis] == 0:
-            result = np.ones((*result.shape[:axis], 1, *result.shape[axis + 1 :]))
-        result = np.take(_core.cumprod(result, axis, DType.float64), [-1], axis)
-    return cast(result if keepdims else result.squeeze(axes), _core.dtype_of(x))
 
 
 def _extreme(largest: bool) -> Kernel:
@@ -51,7 +40,7 @@ def _integer_extreme(find: Any, limit: str) -> Kernel:
 # For floats, and for integers and booleans. None leaves the op to TensorFlow.
 _REDUCTIONS: dict[str, tuple[Kernel | None, Kernel | None]] = {
     "Sum": (_core.sum, lambda x, axes, keepdims: x.sum(axes, x.dtype, None, keepdims)),
-    "Prod": (_product, lambda x, axes, keepdims: x.prod(axes, x.dtype, None, keepdims)),
+    "Prod": (reduce.product, lambda x, axes, keepdims: x.prod(axes, x.dtype, None, keepdims)),
     "Mean": (reduce.mean, None),
     "EuclideanNorm": (reduce.norm, None),
     "Max": (_extreme(True), _integer_extreme(np.max, "min")),
@@ -61,7 +50,7 @@ _REDUCTIONS: dict[str, tuple[Kernel | None, Kernel | None]] = {
 }
 
 
-@family.kernel(" ".join(_REDUCTIONS), fresh=True)
+@family.kernel(" ".join(_REDUCTIONS), fresh=True, integers=True)
 def reduction(node: Node) -> Kernel:
     kernel, keepdims = _REDUCTIONS[node.type][node.outputs[0].dtype not in FLOATS], node["keep_dims"]
     return (lambda x, axes: kernel(x, _axes(x, axes), keepdims)) if kernel else NotImplemented
@@ -69,8 +58,6 @@ def reduction(node: Node) -> Kernel:
 
 @family.kernel("Cumsum Cumprod")
 def running(node: Node) -> Kernel:
-    if node.outputs[0].dtype not in FLOATS:
-        return NotImplemented
     scan, first = (_core.cumsum, 0) if node.type == "Cumsum" else (_core.cumprod, 1)
     exclusive, step = node["exclusive"], -1 if node["reverse"] else 1
 
