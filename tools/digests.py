@@ -32,13 +32,12 @@ def computed(part: str) -> dict[str, str]:
 def update(path: Path, parts: list[str], force: bool) -> None:
     old = digests.read(path)
     new = {name: digest for part in parts for name, digest in computed(part).items()}
-    sections = {name.partition("/")[0] for name in new}
-    # The gradients of other torch versions cannot be computed here.
+    # The lines for a framework's other versions cannot be computed here.
+    versions = set(map(_selftest.version_of, new))
     kept = {
         name: digest
         for name, digest in old.items()
-        if _selftest.part_of(name) not in parts
-        or (name.startswith("torch-") and name.partition("/")[0] not in sections)
+        if _selftest.part_of(name) not in parts or _selftest.version_of(name) not in versions
     }
     lines = kept | new
     broken = [name for name in old if lines.get(name) != old[name]]

@@ -25,7 +25,7 @@ _PARTS = {"complex64": "float32", "complex128": "float64"}
 def digest(x: Any) -> str:
     """Hex SHA-256 of the dtype, the shape and the little-endian, row-major values. All NaNs count as one.
 
-    `x` is anything that NumPy can convert, or a torch tensor. Memory layout and byte order do not matter.
+    `x` is anything that NumPy can convert, or a tensor. Memory layout and byte order do not matter.
     """
     name, array = _as_named_array(x)
     floating = _PARTS.get(name, name)
@@ -51,6 +51,9 @@ def _as_named_array(x: Any) -> tuple[str, NDArray[Any]]:
         if x.dtype == torch.bfloat16:
             return "bfloat16", x.detach().resolve_neg().view(torch.int16).numpy(force=True)
         x = x.numpy(force=True)
+    tensorflow = sys.modules.get("tensorflow")
+    if tensorflow is not None and isinstance(x, (tensorflow.Tensor, tensorflow.Variable)):
+        x = x.numpy()  # np.asarray fails on a bfloat16 scalar
     array = as_array(x)
     return array.dtype.name, array.view(np.uint16) if array.dtype.name == "bfloat16" else array
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from frozen.front_end import assert_frozen
 from variation import ISAS
 
 import samebits as sb
@@ -199,3 +200,25 @@ def test_inputs_are_what_they_claim(dtype):
     special = _core.identity(x.special(), None, _core.DType.float64)
     least = {"float32": -149, "float64": -1074, "float16": -24, "bfloat16": -133}[dtype]
     assert {0, 2.0**least, -1, np.inf, -np.inf} <= set(special.tolist()) and np.isnan(special).any()
+
+
+def test_another_versions_gradients_are_reported_as_not_checked(few_cases, monkeypatch, capsys):
+    case = _selftest.cases_of("numpy")[0]
+    cases = [case._replace(name=name) for name in ("torch/a", "torch-9.9/a")]
+    monkeypatch.setattr(_selftest, "cases_of", lambda part: cases if part == "torch" else [])
+    few_cases.write_text(f"torch/a {cases[0].digest()}\ntorch-2.13/a {'0' * 16}\n")
+    assert main(["selftest", "--torch"]) == 0
+    assert "gradients not checked; they hold for one version, and torch-9.9 has" in capsys.readouterr().out
+    few_cases.write_text(few_cases.read_text().replace("2.13", "9.9"))
+    assert main(["selftest", "--torch"]) == 1
+
+
+@pytest.mark.parametrize("framework", ["torch", "tensorflow"])
+def test_a_missing_framework_cannot_be_checked(framework):
+    code = f"import sys, samebits._selftest as s; del s.PARTS['numpy']; sys.modules['{framework}'] = None"
+    result = python("-c", f"{code}; import samebits.__main__", "selftest", f"--{framework}")
+    assert result.returncode == 2 and f"pip install {framework}" in result.stderr
+
+
+def test_the_pytorch_front_end_has_the_frozen_bits_and_a_case_for_every_op():
+    assert_frozen("torch")

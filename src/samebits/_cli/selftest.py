@@ -29,12 +29,12 @@ def _run(arguments: argparse.Namespace) -> int:
         if part in _FRAMEWORKS and not getattr(arguments, part):
             print(f"{title}: not checked; add --{part}")
             continue
-        checked, failures, unchecked = _selftest.check(part, known)
+        checked, failures, unfrozen = _selftest.check(part, known)
         for name, problem in failures.items():
             print(f"FAILED {name} {problem}")
         verdict = f"{len(failures)} of {checked} cases FAILED" if failures else f"all {checked} cases match"
         print(f"{title}: {verdict}", flush=True)
-        if unchecked:
-            print(f"{title}: gradients for {', '.join(unchecked)} not checked; they hold for one version")
+        for version in unfrozen:
+            print(f"{title}: gradients not checked; they hold for one version, and {version} has no digests")
         failed |= bool(failures)
     return int(failed)

@@ -1,7 +1,8 @@
 """Checks this build against the frozen digests.
 
 The cases come in parts, by what they need: NumPy alone, torch or TensorFlow. A framework's lines start with
-its name. Gradients that go through autograd start with `torch-2.13`, or whichever version they hold for.
+its name. Bits that the framework has a hand in, such as gradients, hold for one minor version of it, and
+their lines start with that too, as in `torch-2.13/`.
 """
 
 import importlib
@@ -17,7 +18,7 @@ THREAD_COUNTS = (1, 3)
 # TensorFlow comes last, because importing it changes the floating-point settings of the process.
 PARTS = {
     "numpy": ("kernel_cases", "numpy_cases", "random_cases"),
-    "torch": ("torch_cases",),
+    "torch": ("torch_op_cases", "torch_training_cases"),
     "tensorflow": ("tensorflow_cases",),
 }
 
@@ -25,7 +26,7 @@ PARTS = {
 class Outcome(NamedTuple):
     checked: int
     failures: dict[str, str]  # what is wrong, by the case's name
-    unchecked: list[str]  # the versions of torch whose gradients have cases or lines, but not both
+    unfrozen: list[str]  # the framework's version, if it has no lines of its own
 
 
 def cases_of(part: str) -> list[Case]:
@@ -34,8 +35,14 @@ def cases_of(part: str) -> list[Case]:
 
 
 def part_of(name: str) -> str:
-    framework = _section_of(name).partition("-")[0]
+    framework = name.partition("/")[0].partition("-")[0]
     return framework if framework in PARTS else "numpy"
+
+
+def version_of(name: str) -> str:
+    """Such as "torch-2.13", or "" for a case that holds for every version."""
+    section = name.partition("/")[0]
+    return section if "-" in section else ""
 
 
 def digests_of(case: Case) -> dict[str, str]:
@@ -51,18 +58,14 @@ def digests_of(case: Case) -> dict[str, str]:
 def check(part: str, known: Mapping[str, str]) -> Outcome:
     cases = {case.name: case for case in cases_of(part)}
     lines = {name: digest for name, digest in known.items() if part_of(name) == part}
-    unchecked = _versions(cases) ^ _versions(lines)
-    names = [name for name in {**cases, **lines} if _section_of(name) not in unchecked]
+    here, frozen = _versions(cases), _versions(lines)
+    names = [name for name in {**cases, **lines} if version_of(name) not in here ^ frozen]
     failures = {name: problem for name in names for problem in _problems(cases.get(name), lines.get(name))}
-    return Outcome(len(names), failures, sorted(unchecked))
-
-
-def _section_of(name: str) -> str:
-    return name.partition("/")[0]
+    return Outcome(len(names), failures, sorted(here - frozen))
 
 
 def _versions(names: Mapping[str, object]) -> set[str]:
-    return {_section_of(name) for name in names if name.startswith("torch-")}
+    return set(map(version_of, names)) - {""}
 
 
 def _problems(case: Case | None, expected: str | None) -> Iterator[str]:

@@ -15,32 +15,30 @@ Recipe: TypeAlias = Callable[[Any], Any]
 
 class Case(NamedTuple):
     name: str
-    dtype: str
+    dtypes: Sequence[str]
     recipe: Recipe
     inputs: type[Inputs] = Inputs
 
     def results(self) -> list[Any]:
-        return list(_flattened(self.recipe(self.inputs(self.name, self.dtype))))
+        return list(flattened([self.recipe(self.inputs(self.name, dtype)) for dtype in self.dtypes]))
 
     def digest(self) -> str:
         texts = (result if isinstance(result, str) else digest(result) for result in self.results())
         return hashlib.sha256(" ".join(texts).encode()).hexdigest()[:DIGITS]
 
 
-def family(
-    name: str, recipes: Mapping[str, Recipe], dtypes: Sequence[str] = FLOATS, inputs: type[Inputs] = Inputs
-) -> list[Case]:
-    """Each recipe in each dtype, named family/recipe/dtype."""
+def family(name: str, recipes: Mapping[str, Recipe], dtypes: Sequence[str] = FLOATS) -> list[Case]:
+    """A case for each recipe in each dtype, named family/recipe/dtype."""
     return [
-        Case(f"{name}/{label}/{dtype}", dtype, recipe, inputs)
+        Case(f"{name}/{label}/{dtype}", [dtype], recipe)
         for label, recipe in recipes.items()
         for dtype in dtypes
     ]
 
 
-def _flattened(results: Any) -> Iterator[Any]:
+def flattened(results: Any) -> Iterator[Any]:
     if isinstance(results, list | tuple):
         for result in results:
-            yield from _flattened(result)
+            yield from flattened(result)
     elif results is not None:
         yield results

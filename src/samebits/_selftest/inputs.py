@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from samebits import _core
 
 
-class bfloat(np.void):
+class bfloat(np.void):  # type: ignore[misc]
     """Stands in for ml_dtypes' bfloat16. NumPy adds the width to the name, and the core goes by the name."""
 
 

@@ -1,0 +1,65 @@
+"""Makes cases of recipes that call torch. One case covers all its dtypes."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from samebits.torch import invariant  # first, since it says how to get torch
+
+# isort: split
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from samebits._selftest.case import Case, Recipe, flattened
+from samebits._selftest.inputs import FLOATS, Inputs
+
+# The section for bits that torch has a hand in: autograd's formulas, its optimisers and its generator.
+THIS_VERSION = "torch-" + ".".join(torch.__version__.split(".")[:2])
+
+
+class _Tensors(Inputs):
+    def handed_over(self, array: NDArray[Any]) -> torch.Tensor:
+        if array.dtype.name == "bfloat16":
+            return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+        return torch.from_numpy(array)
+
+
+class _Leaves(_Tensors):
+    def __init__(self, case: str, dtype: str) -> None:
+        super().__init__(case, dtype)
+        self.leaves: list[torch.Tensor] = []
+
+    def handed_over(self, array: NDArray[Any]) -> torch.Tensor:
+        tensor = super().handed_over(array)
+        if tensor.is_floating_point():
+            self.leaves.append(tensor.requires_grad_())
+        return tensor
+
+
+def _gradients(recipe: Recipe, x: _Leaves) -> Any:
+    results = [torch.view_as_real(y) if y.is_complex() else y for y in flattened(recipe(x))]
+    results, leaves = [y for y in results if y.requires_grad], list(x.leaves)
+    grads = [x(*y.shape).detach().to(y.dtype) for y in results]
+    return torch.autograd.grad(results, leaves, grads, allow_unused=True)
+
+
+def _in_the_mode(recipe: Recipe, x: Inputs) -> Any:
+    with torch.random.fork_rng(devices=[]), invariant():
+        torch.default_generator.manual_seed(0)
+        return recipe(x)
+
+
+def forward(
+    name: str, recipes: Mapping[str, Recipe], dtypes: Sequence[str] = FLOATS, section: str = "torch"
+) -> list[Case]:
+    return [
+        Case(f"{section}/{name}/{label}", dtypes, partial(_in_the_mode, recipe), _Tensors)
+        for label, recipe in recipes.items()
+    ]
+
+
+def with_gradients(name: str, recipes: Mapping[str, Recipe], dtypes: Sequence[str] = FLOATS) -> list[Case]:
+    backward = {label: partial(_gradients, recipe) for label, recipe in recipes.items()}
+    cases = forward(f"gradient/{name}", backward, dtypes, THIS_VERSION)
+    return forward(name, recipes, dtypes) + [case._replace(inputs=_Leaves) for case in cases]
