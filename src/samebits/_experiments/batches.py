@@ -11,7 +11,16 @@ from samebits._errors import UnsupportedError
 from samebits._experiments import progress
 from samebits._experiments.bits import Array, as_array
 from samebits._experiments.models import ways_to_call
-from samebits._experiments.nested import Path, is_flat_list, leaves, library, like, path_name, rebuild
+from samebits._experiments.nested import (
+    Path,
+    is_flat_list,
+    is_table,
+    leaves,
+    library,
+    like,
+    path_name,
+    rebuild,
+)
 from samebits._wording import count
 from samebits.reports import Report
 
@@ -28,14 +37,10 @@ def take(batch: Batch, rows: Iterable[int]) -> Batch:
     return {path: array[index] for path, array in batch.items()}
 
 
-def _is_table(leaf: Any) -> bool:
-    return library(leaf) in ("pandas", "polars") and hasattr(leaf, "columns")
-
-
 def _arrays(value: Any) -> Batch:
     arrays: Batch = {}
     for path, leaf in leaves(value):
-        if _is_table(leaf):
+        if is_table(leaf):
             arrays |= {(*path, name): as_array(leaf[name].to_numpy()) for name in leaf.columns}
         elif hasattr(leaf, "shape") or is_flat_list(leaf) or isinstance(leaf, int | float):
             arrays[path] = as_array(leaf)
@@ -73,7 +78,7 @@ class Inputs:
             return np.ascontiguousarray(np.moveaxis(array, 0, self._axes[path]))
 
         def fresh(path: Path, leaf: Any) -> Any:
-            if _is_table(leaf) and (*path, leaf.columns[0]) in batch:
+            if is_table(leaf) and (*path, leaf.columns[0]) in batch:
                 return type(leaf)({name: copy((*path, name)) for name in leaf.columns})
             if path not in batch:
                 return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
@@ -103,7 +108,7 @@ class Subject:
         self._first = _arrays(result)
         self._row_axes = self._find_row_axes()
         for path, leaf in leaves(result):
-            if leaf is not None and path not in self._first and not _is_table(leaf):
+            if leaf is not None and path not in self._first and not is_table(leaf):
                 report.unchecked.append(f"{path_name(path)}: a {type(leaf).__name__} is not an array.")
 
     def call(

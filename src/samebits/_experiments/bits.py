@@ -42,6 +42,14 @@ def _is_missing(value: Any) -> bool:
     return isinstance(value, float | np.floating | np.datetime64) and bool(value != value)
 
 
+def missing(values: Array) -> Array:
+    if values.dtype.kind in "fcmM":
+        return np.isnan(values)
+    if values.dtype.kind != "O":
+        return np.zeros(values.shape, bool)
+    return np.fromiter(map(_is_missing, values.flat), bool, values.size).reshape(values.shape)
+
+
 def _objects_differ(a: Any, b: Any) -> bool:
     if _is_missing(a) or _is_missing(b):
         return _is_missing(a) != _is_missing(b)

@@ -5,19 +5,11 @@ from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from samebits._experiments.batches import Batch, Inputs, Subject, take
+from samebits._experiments.judges import CopiesJudge, Judge, MixtureJudge, RepeatJudge
 from samebits._experiments.models import keeping_state
 from samebits._experiments.nested import leaves
 from samebits._experiments.precision import PrecisionWatch
-from samebits._experiments.trace import (
-    CopiesJudge,
-    Culprit,
-    Event,
-    Judge,
-    MixtureJudge,
-    Operand,
-    Recording,
-    RepeatJudge,
-)
+from samebits._experiments.trace import Culprit, Event, Operand, Recording
 from samebits._experiments.variations import Case, Variations, mixed
 from samebits._wording import count, listing
 from samebits.reports import Finding, Report

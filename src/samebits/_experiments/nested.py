@@ -19,6 +19,10 @@ def library(value: Any) -> str:
     return next((name for name in ("torch", "keras", "tensorflow", "pandas", "polars") if name in homes), "")
 
 
+def is_table(value: Any) -> bool:
+    return library(value) in ("pandas", "polars") and hasattr(value, "columns")
+
+
 def is_flat_list(value: Any) -> bool:
     """A list of numbers or of texts is one array, not a container."""
     return isinstance(value, list) and bool(value) and isinstance(value[0], str | int | float | np.generic)

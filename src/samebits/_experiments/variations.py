@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -35,13 +34,13 @@ class Case:
     others: Batch | None = None  # for coupling: the batch that the new neighbours came from
     kept: Array | None = None  # and the rows that stayed
 
-    def finding(self, **fields: Any) -> Finding:
+    def finding(self) -> Finding:
         sized = "That is the size of rounding." if self.gap.rounding else "That is more than rounding."
         message = f"{self.story}: {self.gap}. {_ADVICE.get(self.kind, sized)}"
         if self.kind == "coupling" and self.gap.rounding:
             message += " The effect is as small as rounding."
         name = path_name(self.output)
-        return Finding(self.kind, message, name, self.row, batch_size=self.size, **self.gap.fields, **fields)
+        return Finding(self.kind, message, name, self.row, batch_size=self.size, **self.gap.fields)
 
 
 def overlap(a: Array, b: Array) -> tuple[Array, Array] | None:

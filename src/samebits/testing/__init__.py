@@ -6,7 +6,7 @@ from typing import Any
 from samebits._audit.check import check
 from samebits._audit.snoop import snoop
 from samebits._experiments.bits import as_array, gap
-from samebits._experiments.nested import leaves, library, path_name
+from samebits._experiments.nested import is_table, leaves, path_name
 from samebits.reports import Report
 
 __all__ = ["assert_invariant", "assert_no_lookahead", "assert_same_bits"]
@@ -15,7 +15,7 @@ __all__ = ["assert_invariant", "assert_no_lookahead", "assert_same_bits"]
 def _columns(value: Any) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for path, leaf in leaves(value):
-        if library(leaf) in ("pandas", "polars") and hasattr(leaf, "columns"):
+        if is_table(leaf):
             found |= {path_name((*path, name)): leaf[name] for name in leaf.columns}
         else:
             found[path_name(path)] = leaf

@@ -86,7 +86,7 @@ class Comparison:
             listed.tolist(), keys, before, after, distances, strict=False
         ):
             old, new = scalar(old), scalar(new)
-            size = f" ({count(distance, 'ulp')})" if distance is not None and distance < 10**6 else ""
+            size = f" ({count(distance, 'ulp')})" if distance and distance < 10**6 else ""
             message = f"{_shown(old)} became {_shown(new)}{size}"
             report.findings.append(
                 Finding(self._kind, message, name, row, key=key, before=old, after=new, ulps=distance)

@@ -11,7 +11,8 @@ from samebits._audit.snoop._futures import Style
 from samebits._audit.snoop._history import history_notes
 from samebits._audit.snoop._lab import Lab
 from samebits._audit.snoop._search import Search
-from samebits._audit.snoop._timeline import Timeline, missing
+from samebits._audit.snoop._timeline import Timeline
+from samebits._experiments.bits import missing
 from samebits._experiments.models import keeping_state
 from samebits._wording import count, listing
 from samebits.reports import Report
@@ -57,7 +58,7 @@ def snoop(
     with keeping_state(fn):
         lab = Lab(fn, frame, line, report, seed)
         lab.first_step = first_step
-        labels = lab.find_outputs([exempt] if isinstance(exempt, str | int) else exempt, "exempt")
+        labels = lab.find_exempt([exempt] if isinstance(exempt, str | int) else exempt)
         lab.ignore(labels)
         search = Search(lab, has_labels=bool(labels))
         if lab.outputs:

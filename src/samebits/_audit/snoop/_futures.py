@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from samebits._audit.snoop._frames import Frame, Rows
-from samebits._audit.snoop._timeline import Timeline, missing
-from samebits._experiments.bits import Array, by_row
+from samebits._audit.snoop._timeline import Timeline
+from samebits._experiments.bits import Array, by_row, missing
 
 
 class Style(enum.Enum):

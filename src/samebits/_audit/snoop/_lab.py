@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from samebits._audit.snoop._baseline import Baseline, Pairs, choose_placer
+from samebits._audit.snoop._baseline import Baseline, Pairs
 from samebits._audit.snoop._frames import Frame, Rows
 from samebits._audit.snoop._futures import Futures, Style
 from samebits._audit.snoop._outputs import Table, tables_of
+from samebits._audit.snoop._placing import choose_placer
 from samebits._audit.snoop._timeline import Timeline
 from samebits._experiments import progress
 from samebits._experiments.bits import Array, Gap, by_row, differs, gap, spans
@@ -82,8 +83,8 @@ class Lab:
     def outputs(self) -> list[Any]:
         return [name for base in self.baselines.values() for name in base.columns]
 
-    def find_outputs(self, names: Iterable[Any], role: str) -> list[Any]:
-        return [find_column(name, self.outputs, role) for name in names]
+    def find_exempt(self, names: Iterable[Any]) -> list[Any]:
+        return [find_column(name, self.outputs, "exempt") for name in names]
 
     def ignore(self, names: Iterable[Any]) -> None:
         for name in names:

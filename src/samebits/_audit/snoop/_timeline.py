@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from samebits._audit.snoop._frames import Frame, Rows, column_values, is_zoned
-from samebits._experiments.bits import Array, scalar
+from samebits._experiments.bits import Array, missing, scalar
 from samebits._experiments.nested import library
 from samebits._tables.dates import day_order, parse_dates
 from samebits._tables.names import TIME_NAMES, find_column, fold
@@ -15,17 +15,6 @@ from samebits._tables.names import TIME_NAMES, find_column, fold
 
 def label_values(label: Any) -> Array:
     return column_values(label) if library(label) in ("pandas", "polars") else np.asarray(label)
-
-
-def missing(values: Array) -> Array:
-    if values.dtype.kind in "fcmM":
-        return np.isnan(values)
-    if values.dtype.kind != "O":
-        return np.zeros(values.shape, bool)
-    absent = (
-        x is None or type(x).__name__ == "NAType" or (isinstance(x, float) and x != x) for x in values.flat
-    )
-    return np.fromiter(absent, bool, values.size).reshape(values.shape)
 
 
 class Codes:
