@@ -209,7 +209,9 @@ WRAPPED_MODULE_NAMES = frozenset({"_orig_mod", "_checkpoint_wrapped_module"})
 
 _PAD_PACKED_CODE = inspect.unwrap(torch.nn.utils.rnn.pad_packed_sequence).__code__
 _REENTRANT_CODE = torch.utils.checkpoint.CheckpointFunction.forward.__code__
-_CHECKPOINT_CODE = inspect.unwrap(torch.utils.checkpoint.checkpoint).__code__
+_CHECKPOINT_CODE = inspect.unwrap(  # torch 2.14 moved the body to a function of its own
+    getattr(torch.utils.checkpoint, "_checkpoint_impl", torch.utils.checkpoint.checkpoint)
+).__code__
 
 
 def caller_is_in(package: str) -> bool:
