@@ -89,7 +89,6 @@ _threshold = formula(lambda x, threshold, value: where(x <= threshold, value, x)
 _hard_shrink = formula(lambda x, edge: where(x.abs() <= edge, 0, x))
 _soft_shrink = formula(lambda x, edge: where(x.abs() <= edge, 0, x - edge.copysign(x)))
 _softplus = formula(lambda x, beta, threshold: where(x * beta > threshold, x, (x * beta).softplus() / beta))
-_leaky_gradient = formula(lambda grad, x, slope: where(x > 0, grad, grad * slope))
 _slope_gradient = formula(lambda grad, x: where(x > 0, 0, grad * x))
 _log_sigmoid_gradient = formula(lambda grad, x: grad * (-x).sigmoid())
 
@@ -128,12 +127,12 @@ def leaky_relu(x: Tensor, slope: Number = 0.01) -> Tensor:
 def leaky_relu_backward(grad: Tensor, x: Tensor, slope: Number, is_result: bool) -> Tensor:
     if is_result and slope < 0:
         raise ValueError("an in-place leaky ReLU with a negative slope has no gradient; use inplace=False")
-    return _leaky_gradient(grad, x, slope)
+    return activation.leaky_relu_gradient(grad, x, slope)
 
 
 @family.kernel("_prelu_kernel_backward")
 def prelu_backward(grad: Tensor, x: Tensor, slope: Tensor) -> tuple[Tensor, Tensor]:
-    return _leaky_gradient(grad, x, slope), _slope_gradient(grad, x)
+    return activation.leaky_relu_gradient(grad, x, slope), _slope_gradient(grad, x)
 
 
 @family.kernel("celu")
