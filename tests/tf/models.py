@@ -11,6 +11,16 @@ def normal(*shape, seed=0, dtype=np.float32):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
 
 
+def fake(*shape):
+    return (np.arange(1, np.prod(shape) + 1).reshape(shape, order="F") % 2.71 - 1.04).astype(np.float32)
+
+
+def forecaster(units, steps=30):
+    model = keras.Sequential([keras.Input((steps, 5)), L.LSTM(units, name="lstm")], name="net")
+    model.set_weights([fake(5, 4 * units), fake(units, 4 * units), fake(4 * units)])
+    return model
+
+
 def randomise(model):
     """Biases and statistics start as zeros and ones, which would hide faults."""
     for seed, weight in enumerate(model.weights):

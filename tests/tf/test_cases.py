@@ -1,22 +1,16 @@
 """The reports that samebits started from, each beside a control on stock TensorFlow."""
 
-import math
 import runpy
 from pathlib import Path
 
-import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 from tf.invariance import assert_close, assert_same_bits
-from tf.models import normal
+from tf.models import fake, forecaster, normal
 
 import samebits as sb
 import samebits.tensorflow as sbtf
-
-
-def fake(*shape):
-    return (np.arange(1, math.prod(shape) + 1).reshape(shape, order="F") % 2.71 - 1.04).astype(np.float32)
 
 
 def answers(fn, row, sizes=range(1, 34)):
@@ -24,20 +18,14 @@ def answers(fn, row, sizes=range(1, 34)):
     return {y.tobytes() for n in sizes for y in np.asarray(fn(tf.constant(np.stack([row] * n))))}
 
 
-def lstm(units):
-    model = keras.Sequential([keras.Input((30, 5)), keras.layers.LSTM(units)])
-    model.set_weights([fake(5, 4 * units), fake(units, 4 * units), fake(4 * units)])
-    return model
-
-
 def test_copies_of_a_window_get_one_forecast():
-    model = lstm(2)
+    model = forecaster(2)
     assert len(answers(sbtf.function(model), fake(30, 5))) == 1
     assert_close(sbtf.function(model)(fake(30, 5)[None]), model(fake(30, 5)[None]))
 
 
 def test_the_forecast_has_the_bits_of_its_formula():
-    w, u, bias = (model := lstm(2)).get_weights()
+    w, u, bias = (model := forecaster(2)).get_weights()
     h = c = np.zeros(2, np.float32)
     for x in fake(30, 5):
         i, f, g, o = np.split((sb.matmul(x, w) + sb.matmul(h, u)) + bias, 4)
@@ -47,12 +35,12 @@ def test_the_forecast_has_the_bits_of_its_formula():
 
 
 def test_stock_gives_copies_of_a_window_several_forecasts():
-    stock = (tf.function(lstm(units), reduce_retracing=True) for units in (2, 3, 7, 17, 50))
+    stock = (tf.function(forecaster(units), reduce_retracing=True) for units in (2, 3, 7, 17, 50))
     assert any(len(answers(fn, fake(30, 5))) > 1 for fn in stock)
 
 
 def test_forecasts_for_fewer_days_are_a_prefix():
-    predict, days = sbtf.function(lstm(2)), normal(33, 30, 5)
+    predict, days = sbtf.function(forecaster(2)), normal(33, 30, 5)
     for n in range(2, 34):
         assert_same_bits(predict(days[: n - 1]), predict(days[:n])[:-1])
 

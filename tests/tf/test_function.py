@@ -18,7 +18,7 @@ from tf.models import build, normal
 
 import samebits as sb
 import samebits.tensorflow as sbtf
-from samebits.tensorflow._function import observe
+from samebits.tensorflow._trace import observing
 
 X, W = normal(6, 5), normal(5, 3)
 
@@ -214,7 +214,8 @@ def test_gradients_from_outside():
 
 def test_an_observer_sees_each_op():
     seen = []
-    result = observe(layer, lambda node, inputs, outputs: seen.append((node, inputs, outputs)), X)
+    with observing(lambda *event: seen.append(event)):
+        result = sbtf.function(layer)(X)
     assert [node.type for node, *_ in seen] == ["MatMul", "Tanh", "RealDiv"]
     node, inputs, outputs = seen[-1]
     assert node.source == f"test_function.py:{layer.__code__.co_firstlineno + 1}"

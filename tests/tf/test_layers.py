@@ -12,7 +12,12 @@ from tf.models import LAYERS, SERIES, build, normal, randomise
 
 import samebits.tensorflow as sbtf
 from samebits import _core
-from samebits.tensorflow._function import observe
+from samebits.tensorflow._trace import observing
+
+
+def unfused(fn, x):
+    with observing(lambda *_: None):
+        return fn(x)
 
 
 @pytest.mark.parametrize("name", LAYERS)
@@ -20,7 +25,7 @@ def test_layer(name):
     model, x = build(name)
     ours = assert_like_stock(model, x)
     assert_invariant(ours, x)
-    assert_same_bits(observe(ours, lambda *_: None, x), ours(x))  # nothing is fused for an observer
+    assert_same_bits(unfused(ours, x), ours(x))
 
 
 ACTIVATIONS = """celu elu exponential gelu glu hard_shrink hard_sigmoid hard_silu hard_tanh leaky_relu
@@ -71,7 +76,7 @@ def test_precision(policy):
     model, x = randomise(keras.Sequential([keras.Input(SERIES), *layers])), normal(9, *SERIES)
     ours = assert_like_stock(model, x, tolerance=1e-12 if policy == "float64" else 0.03)
     assert_invariant(ours, x)
-    assert_same_bits(observe(ours, lambda *_: None, x), ours(x))
+    assert_same_bits(unfused(ours, x), ours(x))
 
 
 def test_the_check_notices_coupled_rows():

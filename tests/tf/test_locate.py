@@ -4,22 +4,13 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from tf.models import fake, forecaster
 
 import samebits as sb
 import samebits.tensorflow as sbtf
 from samebits._cli import main
 
 X = np.random.default_rng(0).normal(size=(5, 4)).astype(np.float32)
-
-
-def fake(*shape):
-    return (np.arange(1, np.prod(shape) + 1).reshape(shape, order="F") % 2.71 - 1.04).astype(np.float32)
-
-
-def forecaster(steps):
-    model = keras.Sequential([keras.Input((steps, 5)), keras.layers.LSTM(2, name="lstm")], name="net")
-    model.set_weights([fake(5, 8), fake(2, 8), fake(8)])
-    return model
 
 
 def with_layer(fn):
@@ -33,16 +24,17 @@ def by_batch_size(x):
 
 @pytest.mark.parametrize("steps", [3, pytest.param(30, marks=pytest.mark.slow)])
 def test_names_the_op_in_the_founding_forecast(steps):
-    model, x = forecaster(steps), np.stack([fake(steps, 5)] * 5)
+    model, x = forecaster(2, steps), np.stack([fake(steps, 5)] * 5)
     report = sbtf.locate(model, x)
     answers = {row.tobytes() for size in (1, 5, 17) for row in model(x[[0] * size]).numpy()}
     assert not report.ok or len(answers) == 1  # some CPUs' stock kernels pass this case
     for finding in report.findings[:1]:
         assert finding.op in ("MatMul", "Sigmoid", "Tanh") and finding.module == "net/lstm/lstm_cell"
     assert sbtf.locate(sbtf.function(model), x).ok
+    assert sbtf.locate(sbtf.wrap(model), x).ok
 
 
-@pytest.mark.parametrize("prepare", [lambda model: model, tf.function, sbtf.function])
+@pytest.mark.parametrize("prepare", [lambda model: model, tf.function, sbtf.function, sbtf.wrap])
 def test_names_a_planted_op_with_its_layer_and_line(prepare):
     [finding] = sbtf.locate(prepare(with_layer(by_batch_size)), X).findings
     assert (finding.kind, finding.op) == ("batch", "Mul") and "planted" in finding.module
@@ -80,7 +72,7 @@ def test_check_takes_tensors():
 
 @pytest.mark.parametrize("command", ["check", "locate", "snoop"])
 def test_commands_take_a_keras_file(command, tmp_path, capsys):
-    forecaster(4).save(tmp_path / "model.keras")
+    forecaster(2, 4).save(tmp_path / "model.keras")
     rows = np.random.default_rng(0).normal(size=(20, 5))
     np.savetxt(tmp_path / "data.csv", rows, delimiter=",", header="a,b,c,d,e", comments="")
     assert (

@@ -151,6 +151,11 @@ OTHERS = {
     "slice updates": lambda x: [
         keras.ops.slice_update(x, start, -x[:2, :1]) for start in ([1, 2, 0], [3, -1, 9])
     ],
+    "in the top": lambda x: [
+        m.in_top_k([1, 0, 4, 2, 5, -1], scores, k)
+        for scores in (tf.round(x[0]), 1 / tf.round(x[1]))
+        for k in (1, 3)
+    ],
     "empty batch": lambda x: [tf.reshape(x[:0], [0, -1]), tf.reshape(x[:0], [-1, 0, 2])],
     "no slope without a gradient": lambda x: [
         op(y=y, dy=0 * x)

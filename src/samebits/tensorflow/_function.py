@@ -13,7 +13,6 @@ import tensorflow as tf
 from samebits._errors import UnsupportedError
 from samebits.tensorflow import _internals
 from samebits.tensorflow._arguments import Arguments, cast_arrays, declared_dtypes, is_dead
-from samebits.tensorflow._program import Observer
 from samebits.tensorflow._trace import Trace
 
 _OWN_GRAPHS: weakref.WeakSet[tf.Graph] = weakref.WeakSet()
@@ -57,9 +56,6 @@ class Function:
 
     @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._call(args, kwargs, None)
-
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any], observer: Observer | None) -> Any:
         if self._signature is not None:
             args, kwargs = self._conform(self._signature, args, kwargs)
         elif self._dtypes:
@@ -70,7 +66,7 @@ class Function:
             return _internals.call_traced(self._fn, args, kwargs, self._autograph)
         trace = self._trace(arguments, any_batch=True) or self._trace(arguments, any_batch=False)
         assert trace is not None
-        return trace(arguments.tensors, observer)
+        return trace(arguments.tensors)
 
     def _trace(self, arguments: Arguments, any_batch: bool) -> Trace | None:
         specs = None if self._signature is None else tf.nest.flatten(self._signature)
@@ -126,11 +122,6 @@ def _conform_argument(spec: Any, value: Any) -> Any:
     if not spec.is_compatible_with(tensor):
         raise TypeError(f"a {tensor.dtype.name} tensor of shape {tensor.shape} does not fit {spec}")
     return tensor
-
-
-def observe(fn: Callable[..., Any], observer: Observer, /, *args: Any, **kwargs: Any) -> Any:
-    """Calls fn eagerly on our kernels, and `observer(node, inputs, outputs)` after each op, in loops too."""
-    return (fn if isinstance(fn, Function) else function(fn))._call(args, kwargs, observer)
 
 
 @overload

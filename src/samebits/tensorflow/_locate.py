@@ -20,8 +20,8 @@ from samebits._experiments.precision import PrecisionWatch
 from samebits._experiments.trace import Event, Operand, Site, see, signature
 from samebits.reports import Report
 from samebits.tensorflow import _internals
-from samebits.tensorflow._function import Function, observe
 from samebits.tensorflow._graph import SHAPE_OPS, Node, user_line
+from samebits.tensorflow._trace import observing
 
 _MOVES = frozenset(
     """BroadcastTo ConcatV2 ExpandDims Fill GatherNd GatherV2 Identity OnesLike Pack Pad PadV2
@@ -37,17 +37,7 @@ def locate(model: Callable[..., Any], x: Any, *, axis: int = 0) -> Report:
     `model` is a Keras model or any function of tensors, and `x` a batch as `samebits.check` takes it. Float32
     ops that behave like TF32 or bfloat16 are reported too, as `precision`.
     """
-    tracer = _Tracer()
-    if not isinstance(model, Function):
-        return locate_with(tracer, model, x, axis)
-
-    @functools.wraps(model)
-    def observed(*args: Any, **kwargs: Any) -> Any:
-        return (
-            observe(model, tracer.hear_node, *args, **kwargs) if tracer.listener else model(*args, **kwargs)
-        )
-
-    return locate_with(tracer, observed, x, axis)
+    return locate_with(_Tracer(), model, x, axis)
 
 
 def _site(op: str) -> Site:
@@ -88,7 +78,7 @@ def _again(op: str, inputs: Sequence[Any], attributes: Sequence[Any], count: int
 
 class _Tracer:
     def __init__(self) -> None:
-        self.listener: Listener | None = None
+        self._listener: Listener | None = None
 
     def operand(self, value: Any) -> Operand | None:
         """Tensors never change, so their values identify them, through NumPy and tensor lists too."""
@@ -98,25 +88,25 @@ class _Tracer:
     def listening(self, listener: Listener) -> Iterator[None]:
         was_eager = tf.config.functions_run_eagerly()
         tf.config.run_functions_eagerly(True)
-        self.listener = listener
+        self._listener = listener
         try:
-            with _internals.hearing_ops(self._hear_op):
+            with _internals.hearing_ops(self._hear_op), observing(self._hear_node):
                 yield
         finally:
-            self.listener = None
+            self._listener = None
             tf.config.run_functions_eagerly(was_eager)
 
     def _hear_op(self, op: str, inputs: Any, attributes: Any, outputs: Any) -> None:
-        if self.listener is not None:
+        if self._listener is not None:
             can_repeat = not (op in (*_MOVES, "Cast", "Bitcast") or _internals.is_stateful(op))
             again = functools.partial(_again, op, inputs, attributes, len(outputs))
             self._hear(_site(op), inputs, outputs, again if can_repeat else None)
 
-    def hear_node(self, node: Node, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+    def _hear_node(self, node: Node, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         self._hear(Site(node.type, node.layer or None, node.source or None), inputs, outputs, None)
 
     def _hear(self, site: Site, inputs: Sequence[Any], outputs: Sequence[Any], again: Any) -> None:
-        listener, self.listener = self.listener, None  # deaf to the ops that it runs itself
+        listener, self._listener = self._listener, None  # deaf to the ops that it runs itself
         try:
             before, after = [] if site.op in SHAPE_OPS else _arrays(inputs), _arrays(outputs)
             if isinstance(listener, PrecisionWatch):
@@ -129,4 +119,4 @@ class _Tracer:
                 seen = [see(Operand(x, signature(x))) for x in before]
                 listener(Event(site, seen, [Operand(x, signature(x)) for x in after], site.op in _MOVES))
         finally:
-            self.listener = listener
+            self._listener = listener

@@ -1,6 +1,8 @@
 """One trace of a function: its program, the variables that it reads and writes, and its gradient."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import tensorflow as tf
@@ -14,6 +16,18 @@ from samebits.tensorflow._ops import variables
 from samebits.tensorflow._program import Observer, compile_graph, execute
 from samebits.tensorflow._table import Kernel
 from samebits.tensorflow._tensors import Variable
+
+_observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
+
+
+@contextmanager
+def observing(observer: Observer) -> Iterator[None]:
+    """Shows the observer each op of the traces that are called eagerly, in their loops too."""
+    token = _observer.set(observer)
+    try:
+        yield
+    finally:
+        _observer.reset(token)
 
 
 class Trace:
@@ -40,7 +54,8 @@ class Trace:
         self._structure = self._concrete.structured_outputs
         self._leaves = tf.nest.flatten(self._structure, expand_composites=True)
 
-    def __call__(self, arguments: Sequence[tf.Tensor], observer: Observer | None = None) -> Any:
+    def __call__(self, arguments: Sequence[tf.Tensor]) -> Any:
+        observer = _observer.get() if tf.executing_eagerly() else None
         program = compile_graph(read_graph(self._concrete.graph), observer) if observer else self._program
         inputs = [*arguments, *self._concrete.captured_inputs]
         if _internals.is_recording():

@@ -75,7 +75,8 @@ class _Traces:
         return result
 
     def _forget(self) -> None:
-        self._call, self._step = function(self._stock_call), function(self._stock_step)
+        self._call = function(self._stock_call)
+        self._step = function(self._stock_step)
         self._outdated = {"predict", "test"}
 
     def _refresh(self, force: bool = False) -> None:

@@ -76,6 +76,18 @@ def top(node: Node) -> Kernel:
     return run
 
 
+def _in_top(scores: Array, targets: Array, k: Array) -> Array:
+    """Ties count as inside. A row that is not finite, or whose target is out of range, does not."""
+    if targets.shape != scores.shape[:-1]:
+        raise ValueError(f"scores of shape {scores.shape} need one target a row, not shape {targets.shape}")
+    chosen = targets[:, None] == np.arange(scores.shape[-1])
+    own = np.where(chosen, scores, -np.inf).max(-1, keepdims=True, initial=-np.inf)
+    return chosen.any(-1) & np.isfinite(scores).all(-1) & ((scores > own).sum(-1) < k)
+
+
+family.plain(Kind.EXACT, InTopKV2=_in_top)
+
+
 @family.exact("Bucketize")
 def bucketize(node: Node) -> Kernel:
     bounds = np.array(node["boundaries"], np.float32)
