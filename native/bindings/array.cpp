@@ -6,6 +6,7 @@
 
 #include <sys/mman.h>
 
+#include <bit>
 #include <cstring>
 #include <stdexcept>
 #include <vector>
@@ -20,7 +21,8 @@ constexpr int kDTypeCount = static_cast<int>(DType::count);
 // The start of DLPack's C exchange table, version 1.
 struct ExchangeTable {
   uint32_t major, minor;
-  const void* unused[4];
+  const ExchangeTable* older;  // this and the version keep their places in every version
+  const void* unused[3];
   int (*borrow)(void* object, nb::dlpack::dltensor* out);
 };
 
@@ -43,9 +45,11 @@ std::optional<DType> find_dtype(char kind, int64_t size) {
   switch (kind) {
     case 'i': return static_cast<DType>(static_cast<int>(DType::int8) + log_size);
     case 'u': return static_cast<DType>(static_cast<int>(DType::uint8) + log_size);
-    case 'b': return DType::boolean;
-    case 'B': return DType::bfloat16;
-    case 'f': return size == 4 ? DType::float32 : size == 8 ? DType::float64 : DType::float16;
+    case 'b': return size == 1 ? std::optional(DType::boolean) : std::nullopt;
+    case 'B': return size == 2 ? std::optional(DType::bfloat16) : std::nullopt;
+    case 'f':
+      if (size == 1) return {};
+      return size == 4 ? DType::float32 : size == 8 ? DType::float64 : DType::float16;
     default: return {};
   }
 }
@@ -55,8 +59,10 @@ char kind_of_dlpack(nb::dlpack::dtype dtype) {
   return dtype.code < sizeof kKinds - 1 && dtype.lanes == 1 ? kKinds[dtype.code] : '?';
 }
 
-// Formats with a prefix are byte-swapped or unaligned, and take the slow route.
+// NumPy spells native data with a prefix too, if its dtype names the byte order. Swapped data is not taken.
 char kind_of_format(const char* format) {
+  static_assert(std::endian::native == std::endian::little);
+  if (format[0] == '<' || format[0] == '=') ++format;
   if (format[0] == 0 || format[1] != 0) return '?';
   if (format[0] >= 'd' && format[0] <= 'f') return 'f';
   if (std::strchr("bhilq", format[0])) return 'i';
@@ -130,8 +136,9 @@ void ask_for_huge_pages([[maybe_unused]] const View& result) {
 
 void register_tensors(nb::type_object type, nb::handle exchange, const nb::dict& allocators) {
   const auto* table =
-      static_cast<ExchangeTable*>(PyCapsule_GetPointer(exchange.ptr(), "dlpack_exchange_api"));
+      static_cast<const ExchangeTable*>(PyCapsule_GetPointer(exchange.ptr(), "dlpack_exchange_api"));
   if (!table) throw nb::python_error();
+  while (table->major > 1 && table->older) table = table->older;
   if (table->major != 1 || !table->borrow)
     fail("cannot borrow tensors through DLPack version ", table->major);
   tensors.exchange = table;
@@ -242,7 +249,9 @@ void Array::view_buffer(Access access) {
   nb::object source = is_array ? object : object.attr("__array__")();
   check_rank(nb::cast<int>(source.attr("ndim")));
   const std::string name = nb::cast<std::string>(source.attr("dtype").attr("name"));
-  if (name == "bfloat16") source = source.attr("view")("uint16");  // which NumPy cannot export as itself
+  if (name == "bfloat16") {  // which NumPy cannot export as itself
+    source = source.attr("view")(nb::cast<bool>(source.attr("dtype").attr("isnative")) ? "<u2" : ">u2");
+  }
   if (!try_buffer(source, access)) {
     if (access >= Access::write) fail("the output must be writable, aligned and in native byte order");
     if (!try_buffer(source.attr("astype")(source.attr("dtype").attr("newbyteorder")("=")), access)) {

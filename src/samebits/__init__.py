@@ -26,12 +26,17 @@ from samebits._numpy_api import (
 from samebits._settings import __version__, info, set_num_threads
 
 if TYPE_CHECKING:
-    from samebits import random, testing
+    from samebits import random, reports, testing
     from samebits._audit.check import check
     from samebits._audit.snoop import snoop
 
-__getattr__ = lazy_names(
-    __name__, random="random", testing="testing", check="_audit.check:check", snoop="_audit.snoop:snoop"
+__getattr__, __dir__ = lazy_names(
+    __name__,
+    random="random",
+    reports="reports",
+    testing="testing",
+    check="_audit.check:check",
+    snoop="_audit.snoop:snoop",
 )
 
 __all__ = [
@@ -50,6 +55,7 @@ __all__ = [
     "multiply",
     "norm",
     "random",
+    "reports",
     "set_num_threads",
     "sigmoid",
     "sin",

@@ -55,7 +55,9 @@ def _as_named_array(x: Any) -> tuple[str, NDArray[Any]]:
     if tensorflow is not None and isinstance(x, (tensorflow.Tensor, tensorflow.Variable)):
         x = x.numpy()  # np.asarray fails on a bfloat16 scalar
     array = as_array(x)
-    return array.dtype.name, array.view(np.uint16) if array.dtype.name == "bfloat16" else array
+    if array.dtype.name == "bfloat16":
+        return "bfloat16", array.view("=u2" if array.dtype.isnative else ">u2")
+    return array.dtype.name, array
 
 
 def _chunks(array: NDArray[Any]) -> Iterator[NDArray[Any]]:

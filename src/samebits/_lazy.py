@@ -1,12 +1,13 @@
 """Names that are imported on first use, so that importing a package stays quick."""
 
 import importlib
+import sys
 from collections.abc import Callable
 from typing import Any
 
 
-def lazy_names(package: str, **places: str) -> Callable[[str], Any]:
-    """A module-level `__getattr__`. Each place is "submodule" or "submodule:name"."""
+def lazy_names(package: str, **places: str) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
+    """A module-level `__getattr__` and `__dir__`. Each place is "submodule" or "submodule:name"."""
 
     def find(name: str) -> Any:
         if name not in places:
@@ -15,4 +16,4 @@ def lazy_names(package: str, **places: str) -> Callable[[str], Any]:
         module = importlib.import_module(f"{package}.{path}")
         return getattr(module, member) if member else module
 
-    return find
+    return find, lambda: list(sys.modules[package].__all__)

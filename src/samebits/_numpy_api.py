@@ -1,6 +1,7 @@
-"""The NumPy front end: NumPy 2's broadcasting, promotion and axis rules around the definitions in `ops`."""
+"""The NumPy front end: NumPy 2's broadcasting, promotion and axis rules around the definitions in `_ops`."""
 
 from collections.abc import Callable
+from numbers import Real
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -46,7 +47,15 @@ def _statistic_result(x: NDArray[Any]) -> DType:
 
 
 def _axes(x: NDArray[Any], axis: Axis) -> tuple[int, ...]:
+    if isinstance(axis, bool):  # probably meant for keepdims
+        raise TypeError(f"axis must be an integer, a tuple of integers or None, not {axis}")
     return tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim, "axis")
+
+
+def _checked_ddof(ddof: float) -> float:
+    if not isinstance(ddof, Real):
+        raise TypeError(f"ddof must be a number, not {ddof!r}")
+    return ddof
 
 
 def _scalar_if_0d(result: NDArray[Any]) -> Any:
@@ -70,7 +79,10 @@ def matmul(a: ArrayLike, b: ArrayLike, accumulate: Literal["float64"] | None = N
 def multiply(a: ArrayLike, b: ArrayLike, out: NDArray[Any] | None = None) -> Any:
     """Like `np.multiply`. `out` may be `a` or `b` itself, but may not overlap either in any other way."""
     operands: list[Any] = [x if type(x) in (int, float, bool) else _array(x) for x in (a, b)]
-    dtype = np.result_type(*operands)
+    arrays = [x for x in operands if isinstance(x, np.ndarray)]
+    # A number never widens a float. NumPy would ask ml_dtypes about bfloat16, whose answer has changed.
+    lone_float = len(arrays) == 1 and _float_code(arrays[0].dtype) is not None
+    dtype = np.result_type(*(arrays if lone_float else operands))
     if out is not None:
         _check_out(out, dtype, operands)
     code = _float_code(dtype)
@@ -143,7 +155,7 @@ def var(x: ArrayLike, axis: Axis = None, ddof: float = 0, *, keepdims: bool = Fa
     """Like `np.var`, in two passes."""
     array = _array(x)
     return _scalar_if_0d(
-        reduce.var(array, _axes(array, axis), bool(keepdims), _statistic_result(array), ddof)
+        reduce.var(array, _axes(array, axis), bool(keepdims), _statistic_result(array), _checked_ddof(ddof))
     )
 
 
@@ -151,7 +163,7 @@ def std(x: ArrayLike, axis: Axis = None, ddof: float = 0, *, keepdims: bool = Fa
     """Like `np.std`, in two passes."""
     array = _array(x)
     return _scalar_if_0d(
-        reduce.std(array, _axes(array, axis), bool(keepdims), _statistic_result(array), ddof)
+        reduce.std(array, _axes(array, axis), bool(keepdims), _statistic_result(array), _checked_ddof(ddof))
     )
 
 

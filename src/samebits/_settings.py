@@ -52,7 +52,8 @@ def using(isa: str | None = None, threads: int | None = None) -> Iterator[None]:
 
 def _default_thread_count() -> int:
     # Launchers such as torchrun set OMP_NUM_THREADS so that their processes share the cores.
-    shared = os.environ.get("OMP_NUM_THREADS", "")
+    # It may list a count for each level of nesting.
+    shared = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if shared.isdecimal() and int(shared) > 0:
         return int(shared)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

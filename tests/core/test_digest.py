@@ -5,6 +5,7 @@ import struct
 
 import numpy as np
 import pytest
+from bits import BFLOAT16
 from core.support import arrays, normal
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -29,6 +30,12 @@ def test_layout_does_not_matter(dtype, shape, data):
 def test_byte_order_does_not_matter(code):
     x = np.arange(5).astype(code)
     assert sb.digest(x.astype(x.dtype.newbyteorder())) == sb.digest(x)
+
+
+def test_swapped_bfloat16_and_odd_booleans_have_the_digest_of_their_values():
+    x = np.arange(5).astype(BFLOAT16)
+    assert sb.digest(x.view("u2").byteswap().view(BFLOAT16.newbyteorder())) == sb.digest(x)
+    assert sb.digest(np.array([255, 0], np.uint8).view(bool)) == sb.digest([True, False])
 
 
 def test_dtype_shape_and_every_bit_matter():

@@ -75,6 +75,7 @@ ODD_COPIES = {
     "unaligned": unaligned,
     "odd strides": record_field,
     "byte-swapped": lambda x: x.astype(x.dtype.newbyteorder()),
+    "with its byte order named": lambda x: x.astype(x.dtype.newbyteorder("<")),
     "byte-swapped and unaligned": lambda x: unaligned(x.astype(x.dtype.newbyteorder())),
 }
 
@@ -174,6 +175,25 @@ def test_broadcast_arrays_lists_and_bfloat16_work(function, rng):
     half = x.astype(BFLOAT16)
     assert function(half).dtype == BFLOAT16
     assert_same_bits(function(unaligned(half)), function(half))
+    swapped = half.view("u2").byteswap().view(BFLOAT16.newbyteorder())
+    assert_same_bits(function(swapped), function(half))
+
+
+@every_function
+def test_any_byte_but_zero_is_true(function):
+    flags = np.array([[255, 0], [2, 1]], np.uint8)
+    assert_same_bits(function(flags.view(bool)), function(flags != 0))
+
+
+def test_a_number_keeps_bfloat16():
+    assert_same_bits(sb.multiply(np.array([3], BFLOAT16), 0.5), np.array([1.5], BFLOAT16))
+
+
+def test_a_flag_is_no_axis_and_text_is_no_ddof():
+    with pytest.raises(TypeError, match="axis must be"):
+        sb.sum(np.ones((2, 2)), True)
+    with pytest.raises(TypeError, match="ddof must be"):
+        sb.var(np.ones(2), ddof="1")
 
 
 @every_function

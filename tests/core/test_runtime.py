@@ -48,6 +48,7 @@ def test_the_environment_sets_the_instruction_set_and_threads():
     info = fresh_info(SAMEBITS_ISA="scalar", SAMEBITS_NUM_THREADS="5", OMP_NUM_THREADS="3")
     assert (info["isa"], info["threads"]) == ("scalar", 5)
     assert fresh_info(OMP_NUM_THREADS="3", SAMEBITS_ISA="")["threads"] == 3
+    assert fresh_info(OMP_NUM_THREADS="7,2")["threads"] == 7
 
 
 @pytest.mark.parametrize(

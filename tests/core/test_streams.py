@@ -236,6 +236,13 @@ def test_discrete_draws_follow_their_laws():
     assert len(orders) == 24 and stats.chisquare(orders).pvalue > 1e-4
 
 
+def test_a_standard_normal_of_minus_zero_does_not_depend_on_the_type_of_its_parameters():
+    place = {"step": 0, "rows": [306216060]}  # its radius rounds to 0, as one in 2^25 does
+    plain = stream.normal("x", 1, **place)
+    assert plain == 0 and np.signbit(plain)
+    assert np.signbit(stream.normal("x", 1, mean=np.float32(0), std=[1], **place))
+
+
 def test_edges():
     assert stream.bernoulli("x", (99, 2), step=0, p=[0, 1]).sum(0).tolist() == [0, 99]
     assert stream.bernoulli("x", 99, step=0, p=1).all()
@@ -279,6 +286,11 @@ def test_edges():
         (lambda: stream.categorical("x", 1, step=0, weights=[0, 0]), ValueError, "above 0"),
         (lambda: stream.categorical("x", 1, step=0, weights=[2, -1]), ValueError, "at least 0"),
         (lambda: stream.categorical("x", 3, step=0, weights=np.eye(2)), ValueError, "leading axes"),
+        (lambda: stream.categorical("x", 1, step=0, weights=[1j, 2]), TypeError, "weights must be a real"),
+        (lambda: stream.truncated_normal("x", 1, step=0, low="0"), TypeError, "low must be a real"),
+        (lambda: stream.uniform("x", 1, step=0, rows=np.ma.masked_array([1], True)), TypeError, "mask"),
+        (lambda: stream.uniform("x", 1, step=np.True_), TypeError, "step must be an integer"),
+        (lambda: stream.uniform("x", "", step=0), TypeError, "shape"),
         (lambda: sb.random.Stream(None), TypeError, "seed"),
     ],
 )

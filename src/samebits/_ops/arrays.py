@@ -13,9 +13,14 @@ Array: TypeAlias = Any
 
 
 def as_array(x: Any) -> NDArray[Any]:
+    """A user's argument as a plain array."""
     if type(x) is not np.ndarray and any(kind.__name__ == "MaskedArray" for kind in type(x).__mro__):
         raise TypeError("samebits would ignore the mask of a masked array; pass x.filled(value)")
-    return np.asarray(x)
+    array = np.asarray(x)
+    # NumPy takes any byte but 0 for True, and Pillow's are 255. The core would read that as a number.
+    if array.dtype.kind == "b" and array.view(np.uint8).max(initial=0) > 1:
+        return np.asarray(array.view(np.uint8) != 0)
+    return array
 
 
 def cast(x: Array, dtype: DType) -> Array:

@@ -265,6 +265,7 @@ _INTERPOLATION: dict[str, Recipe] = {
     "corners": partial(_resized, "linear bicubic", align_corners=True),
     "cubic": partial(_resized, "- bicubic"),
     "antialiased": lambda x: [_resized(f"- {mode}", x, antialias=True) for mode in ("bilinear", "bicubic")],
+    "lanczos": partial(_resized, "- lanczos", antialias=True),
     "grid_sample": _sampled,
     "affine_grid": lambda x: F.affine_grid(x(1, 2, 3), [1, 2, 5, 7], False),
 }

@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from samebits import _core
+from samebits._ops.arrays import as_array
+
 
 def integer(what: str, value: Any, least: int | None = None) -> int:
     try:
-        if isinstance(value, bool):
+        if isinstance(value, bool | np.bool_):
             raise TypeError
         number = operator.index(value)
     except TypeError:
@@ -33,8 +36,16 @@ def checked_name(name: Any) -> str:
 
 
 def checked_shape(shape: Any) -> tuple[int, ...]:
-    sizes = shape if np.iterable(shape) else [shape]
+    sizes = shape if np.iterable(shape) and not isinstance(shape, str | bytes) else [shape]
     return tuple([integer("each size in shape", size, 0) for size in sizes])
+
+
+def reals(what: str, values: Any) -> NDArray[np.float64]:
+    array = as_array(values)
+    if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
+        raise TypeError(f"{what} must be a real number or an array of them, not {values!r}")
+    with _core.FloatEnvironment():
+        return array.astype(np.float64, copy=False)
 
 
 def as_words(what: str, values: Any) -> NDArray[np.uint64]:
@@ -43,7 +54,7 @@ def as_words(what: str, values: Any) -> NDArray[np.uint64]:
         with suppress(OverflowError):
             values = np.array(values, np.int64)
     # NumPy would turn a list that holds both -1 and 2^63 into floats.
-    array = np.array(values, object) if isinstance(values, list | tuple | range) else np.asarray(values)
+    array = np.array(values, object) if isinstance(values, list | tuple | range) else as_array(values)
     if array.dtype == object:
         numbers = [integer(f"each of {what}", value) for value in array.flat]
         for number in numbers:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from samebits import _core
+from samebits.random._arguments import reals
 
 FORMAT_VERSION = 1
 
@@ -39,16 +40,14 @@ class Draw(NamedTuple):
         return out if self.shape else out.reshape(())
 
     def _parameter(self, what: str, value: ArrayLike) -> NDArray[np.float64]:
-        array = np.asarray(value)
-        if array.dtype.kind not in "biuf":
-            raise TypeError(f"{what} must be a real number or an array of them, not {value!r}")
+        array = reals(what, value)
         if array.ndim > len(self.shape) or any(
             size not in (1, full) for size, full in zip(array.shape[::-1], self.shape[::-1], strict=False)
         ):
             raise ValueError(f"{what} has shape {array.shape}, which cannot be broadcast to {self.shape}")
         if not np.isfinite(array).all():
             raise ValueError(f"{what} must be finite, not {value!r}")
-        return array.astype(np.float64, copy=False)
+        return array
 
     def _rescaled(self, z: NDArray[Any], mean: ArrayLike, std: ArrayLike) -> NDArray[Any]:
         if _are_standard(mean, std):
@@ -58,6 +57,8 @@ class Draw(NamedTuple):
             raise ValueError(f"mean and std must fit in {z.dtype}, not {mean!r} and {std!r}")
         if (spread < 0).any():
             raise ValueError(f"std must be at least 0, not {std!r}")
+        # Adding -0 changes no bit, so a standard value is the same however its 0 and 1 were given.
+        centre = np.where((centre == 0) & (spread == 1), -0.0, centre)
         return _core.add(_core.multiply(z, spread, z), centre, z)
 
     def bits(self, dtype: DTypeLike) -> NDArray[Any]:
@@ -86,8 +87,9 @@ class Draw(NamedTuple):
     def truncated_normal(
         self, dtype: DTypeLike, mean: ArrayLike, std: ArrayLike, low: float, high: float
     ) -> NDArray[Any]:
-        if np.ndim(low) or np.ndim(high):
+        if reals("low", low).ndim or reals("high", high).ndim:
             raise TypeError(f"low and high must each be one number, not {low!r} and {high!r}")
+        low, high = float(low), float(high)
         if not low < high:
             raise ValueError(f"low must be below high, but low={low!r} and high={high!r}")
         if low > _FURTHEST_TAIL or high < -_FURTHEST_TAIL:
@@ -99,7 +101,7 @@ class Draw(NamedTuple):
             z += start
             _core.erfinv(np.clip(z, -1 + 2.0**-53, 1 - 2.0**-53, out=z), z)
             z *= math.sqrt(2)
-            z = _core.minimum(_core.maximum(z, float(low), z), float(high), z).astype(dtype, copy=False)
+            z = _core.minimum(_core.maximum(z, low, z), high, z).astype(dtype, copy=False)
         return self._rescaled(z, mean, std)
 
     def bernoulli(self, p: ArrayLike) -> NDArray[np.bool_]:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from samebits.random._arguments import checked_name, checked_rows, checked_shape, checked_step, integer
+from samebits.random._arguments import checked_name, checked_rows, checked_shape, checked_step, integer, reals
 from samebits.random._draw import Draw
 
 Shape: TypeAlias = int | Sequence[int]
@@ -108,7 +108,7 @@ class Stream:
     ) -> NDArray[np.int64]:
         """Class indices, in proportion to the last axis of `weights`. Its other axes begin `shape`."""
         draw = self._draw(name, shape, step, rows)
-        table = np.asarray(weights, np.float64)
+        table = reals("weights", weights)
         if table.ndim == 0 or table.shape[:-1] != draw.shape[: table.ndim - 1]:
             raise ValueError(
                 f"weights has shape {table.shape}; it needs leading axes of {draw.shape}, then the classes"

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from samebits.tensorflow._locate import locate
     from samebits.tensorflow._wrap import wrap
 
-__getattr__ = lazy_names(__name__, wrap="_wrap:wrap", locate="_locate:locate", random="random", data="data")
+__getattr__, __dir__ = lazy_names(
+    __name__, wrap="_wrap:wrap", locate="_locate:locate", random="random", data="data"
+)
 
 __all__ = ["data", "function", "locate", "random", "wrap"]

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from samebits.torch._locate import locate
     from samebits.torch._seeded import seeded
 
-__getattr__ = lazy_names(
+__getattr__, __dir__ = lazy_names(
     __name__,
     data="data",
     distributed="distributed",
