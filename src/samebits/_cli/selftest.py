@@ -11,8 +11,8 @@ _FRAMEWORKS = {"torch": "PyTorch", "tensorflow": "TensorFlow"}
 def add_parser(commands: Any) -> None:
     summary = "check this build's bits against the frozen digests, on every instruction set"
     parser = commands.add_parser("selftest", help=summary, description=summary)
-    for part, title in _FRAMEWORKS.items():
-        parser.add_argument(f"--{part}", action="store_true", help=f"also check the {title} front end")
+    parser.add_argument("--torch", action="store_true", help="also check the PyTorch front end")
+    parser.add_argument("--tensorflow", action="store_true", help="also check the TensorFlow front end")
     parser.set_defaults(run=_run)
 
 
