@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import gc
 import pickle
+import re
 import subprocess
 import sys
 import weakref
@@ -87,6 +88,15 @@ def decorated(x):
 def test_it_can_be_pickled_and_copied():
     for fn in (decorated, sbtf.function(layer)):
         assert_same_bits([fn(X), copy.deepcopy(fn)(X), pickle.loads(pickle.dumps(fn))(X)], [EXPECTED] * 3)
+
+
+def test_pickles_hold_only_public_names():
+    stream = sbtf.random.Stream(7)
+    for thing in (sbtf.function(layer), sbtf.wrap(build("dense")[0]), stream):
+        stored = pickle.dumps(thing)
+        assert b"samebits.tensorflow" in stored
+        assert not re.search(rb"samebits[.\w]*\._", stored)
+    assert_same_bits(*(each.normal("a", 3, step=0) for each in (stream, pickle.loads(stored))))
 
 
 def test_arguments_are_not_kept_alive_or_changed():

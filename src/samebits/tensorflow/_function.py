@@ -52,7 +52,8 @@ class Function:
         name = getattr(self._fn, "__qualname__", "")
         if getattr(inspect.getmodule(self._fn), name, None) is self:
             return name
-        return Function, (self._fn, self._signature, self._autograph)
+        again = functools.partial(function, input_signature=self._signature, autograph=self._autograph)
+        return again, (self._fn,)
 
     @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -141,3 +142,6 @@ def function(fn: Any = ..., *, input_signature: Sequence[Any] | None = None, aut
     if fn is ...:
         return functools.partial(function, input_signature=input_signature, autograph=autograph)
     return Function(fn, input_signature, autograph)
+
+
+function.__module__ = "samebits.tensorflow"  # so that pickles hold the public name

@@ -20,7 +20,11 @@ class Stream:
     """
 
     def __init__(self, seed: int) -> None:
+        self._seed = seed
         self._stream = random.Stream(seed)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._seed,)
 
     def uniform(
         self,
