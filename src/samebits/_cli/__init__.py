@@ -26,7 +26,7 @@ class _Parser(argparse.ArgumentParser):
         super().__init__(allow_abbrev=False, **options)
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="samebits",
         description="The same row gives the same bits. Start with `samebits demo`.",
@@ -37,7 +37,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     for module in pkgutil.iter_modules(__path__):
         if not module.name.startswith("_"):
             importlib.import_module(f"{__name__}.{module.name}").add_parser(commands)
-    arguments = parser.parse_args(argv)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
     try:
         return arguments.run(arguments)
     except (UnsupportedError, ImportError, MemoryError, OSError, ValueError) as error:
