@@ -1,1 +1,1 @@
-"""Reading data as people save it. The public modules import without the `tables` extra."""
+"""Reading data as people save it. Modules without a leading underscore import without the `tables` extra."""
