@@ -10,6 +10,8 @@ DTYPES = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 
 every_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=lambda dtype: str(dtype).removeprefix("torch."))
 
+needs_scripting = pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch cannot script")
+
 
 def normal(*shape, dtype=torch.float32):
     return torch.randn(shape, dtype=torch.float64).to(dtype)

@@ -46,6 +46,8 @@ def test_no_other_file_uses_a_private_name_of_torch():
         for path, source in sources.items()
         if "tensorflow" not in path.relative_to(PACKAGE).parts
         for use in private_uses(source, own)
+        # The self-test calls each op of the table, and so has to name them as the table does.
+        if not (path.parent.name == "_selftest" and use.startswith("aten."))
     ]
     assert uses == []
     assert len(list(private_uses(INTERNALS.read_text(), own))) > 30

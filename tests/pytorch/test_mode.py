@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from bits import as_numpy, assert_same_bits, same_bits
-from pytorch.support import every_dtype, is_on, normal, torch_threads
+from pytorch.support import every_dtype, is_on, needs_scripting, normal, torch_threads
 from torch import nn
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
@@ -327,14 +327,23 @@ def test_checkpointed_gradients_are_the_plain_ones(reentrant):
     assert_same_bits(x.grad, expected)
 
 
-def test_scripted_traced_and_mapped_models_give_the_eager_bits():
+@pytest.mark.parametrize(
+    "rewrite",
+    [
+        pytest.param(lambda model, x: torch.jit.script(model), marks=needs_scripting),
+        pytest.param(lambda model, x: torch.jit.trace(model, x, check_trace=False), marks=needs_scripting),
+        lambda model, x: torch.vmap(model),
+    ],
+    ids=["scripted", "traced", "mapped"],
+)
+def test_a_rewritten_model_gives_the_eager_bits(rewrite):
     model = nn.Sequential(nn.Linear(70, 33), nn.GELU(), nn.LayerNorm(33)).requires_grad_(False)
     x = normal(5, 70)
     stock = model(x)
     with warnings.catch_warnings(action="ignore"):
-        forms = [torch.jit.script(model), torch.jit.trace(model, x, check_trace=False), torch.vmap(model)]
+        form = rewrite(model, x)
     with sbt.invariant():
-        for form in forms * 3:  # TorchScript optimises after a few calls
+        for _ in range(3):  # TorchScript optimises after a few calls
             assert_same_bits(form(x), model(x))
         assert not same_bits(stock, model(x))
 

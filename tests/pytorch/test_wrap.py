@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from bits import assert_same_bits
-from pytorch.support import is_on, normal
+from pytorch.support import is_on, needs_scripting, normal
 from torch import nn
 
 import samebits as sb
@@ -88,8 +88,8 @@ def reloaded(script):
     "hold",
     [
         lambda model: torch.compile(model, backend="eager"),
-        torch.jit.script,
-        lambda model: reloaded(torch.jit.script(model)),
+        pytest.param(lambda model: torch.jit.script(model), marks=needs_scripting),
+        pytest.param(lambda model: reloaded(torch.jit.script(model)), marks=needs_scripting),
     ],
     ids=["compiled", "scripted", "loaded"],
 )
@@ -179,7 +179,7 @@ def test_wrapping_again_replaces_the_allowed_ops():
         lambda: nn.LazyLinear(33),
         lambda: nn.utils.parametrizations.weight_norm(nn.Linear(70, 33)),
         lambda: torch.fx.symbolic_trace(nn.Sequential(nn.Linear(70, 33))),
-        lambda: torch.jit.script(nn.Linear(70, 33)),
+        pytest.param(lambda: torch.jit.script(nn.Linear(70, 33)), marks=needs_scripting),
         lambda: torch.compile(nn.Linear(70, 33), backend="eager"),
     ],
     ids=["lazy", "parametrized", "fx", "scripted", "compiled"],
