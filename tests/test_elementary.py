@@ -7,12 +7,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from bits import differing
 from gmpy2 import mpfr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from reference.elementary.accuracy import DEFINITIONS, errors
 from reference.elementary.formulas import FORMULAS, evaluate
 from reference.elementary.samples import boundary_values, random_arguments, special_arguments
+from variation import ISAS, using
 
 from samebits import _core
 
@@ -21,7 +23,7 @@ EVEN = ["cos", "cosh"]
 RANGES = {"tanh": (-1, 1), "erf": (-1, 1), "sin": (-1, 1), "cos": (-1, 1), "sigmoid": (0, 1), "erfc": (0, 2)}
 
 every_function = pytest.mark.parametrize("name", DEFINITIONS)
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
+seeded = settings(max_examples=150)
 finite_arrays = st.one_of(
     st.lists(st.floats(width=width, allow_nan=False, allow_infinity=False), min_size=1, max_size=20).map(
         lambda values, width=width: np.array(values, f"float{width}")
@@ -35,12 +37,10 @@ def dtype(request: pytest.FixtureRequest) -> np.dtype:
     return np.dtype(request.param)
 
 
-@pytest.fixture(params=_core.available_isas())
+@pytest.fixture(params=ISAS)
 def each_isa(request: pytest.FixtureRequest) -> Iterator[None]:
-    before = _core.current_isa()
-    _core.select_isa(request.param)
-    yield
-    _core.select_isa(before)
+    with using(request.param):
+        yield
 
 
 def run(name: str, *arguments: np.ndarray) -> np.ndarray:
@@ -53,10 +53,10 @@ def arguments_for(name: str, dtype: np.dtype, count: int) -> list[np.ndarray]:
 
 
 def assert_same_bits(got: np.ndarray, expected: np.ndarray, *arguments: np.ndarray) -> None:
-    assert got.dtype == expected.dtype
-    bits = f"u{got.itemsize}"
-    same = (got.view(bits) == expected.view(bits)) | (np.isnan(got) & np.isnan(expected))
-    assert same.all(), f"{got[~same][:3]}, not {expected[~same][:3]}, at {[a[~same][:3] for a in arguments]}"
+    wrong = differing(got, expected)
+    assert not wrong.any(), (
+        f"{got[wrong][:3]}, not {expected[wrong][:3]}, at {[a[wrong][:3] for a in arguments]}"
+    )
 
 
 def assert_within_bound(name: str, *arguments: np.ndarray) -> None:
@@ -96,13 +96,10 @@ def test_zeros_infinities_and_nans_are_exact(name: str, dtype: np.dtype) -> None
 @every_function
 def test_every_instruction_set_gives_the_same_bits(name: str, dtype: np.dtype) -> None:
     arguments = arguments_for(name, dtype, 20_000)
-    expected, before = run(name, *arguments), _core.current_isa()
-    try:
-        for isa in _core.available_isas():
-            _core.select_isa(isa)
+    expected = run(name, *arguments)
+    for isa in ISAS:
+        with using(isa):
             assert_same_bits(run(name, *arguments), expected, *arguments)
-    finally:
-        _core.select_isa(before)
 
 
 @pytest.mark.usefixtures("each_isa")
