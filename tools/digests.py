@@ -3,6 +3,8 @@
     python tools/digests.py [numpy] [torch] [tensorflow]
 
 A line that is there is a promise, so this changes or removes none without --force.
+To support a new release of a framework, run this under it before you raise `TESTED` in _extras.py: a
+gradient that differs there gets a line of its own, called NAME@RELEASE.
 """
 
 import argparse
@@ -11,6 +13,7 @@ from pathlib import Path
 
 from samebits import _selftest
 from samebits._selftest import digests
+from samebits._selftest.case import Case
 
 HEADER = """\
 # The frozen bits of numeric contract 1 and random streams 1. `samebits selftest` checks a build against them.
@@ -19,27 +22,25 @@ HEADER = """\
 """
 
 
-def computed(part: str) -> dict[str, str]:
-    found = {}
-    for case in _selftest.cases_of(part):
-        by_setting = _selftest.digests_of(case)
-        if len(set(by_setting.values())) > 1:
-            sys.exit(f"{case.name} has no one digest: {by_setting}")
-        found[case.name] = by_setting.popitem()[1]
-    return found
+def digest_of(case: Case) -> str:
+    by_setting = _selftest.digests_of(case)
+    if len(set(by_setting.values())) > 1:
+        sys.exit(f"{case.name} has no one digest: {by_setting}")
+    return by_setting.popitem()[1]
 
 
 def update(path: Path, parts: list[str], force: bool) -> None:
     old = digests.read(path)
-    new = {name: digest for part in parts for name, digest in computed(part).items()}
-    # The lines for a framework's other versions cannot be computed here.
-    versions = set(map(_selftest.version_of, new))
-    kept = {
-        name: digest
-        for name, digest in old.items()
-        if _selftest.part_of(name) not in parts or _selftest.version_of(name) not in versions
-    }
-    lines = kept | new
+    lines = dict(old)
+    for part in parts:
+        cases = _selftest.cases_of(part)
+        for case in cases:
+            line, digest = digests.line_for(case, old), digest_of(case)
+            if _selftest.may_move(case) and old.get(line, digest) != digest:
+                line = f"{case.name}@{'.'.join(map(str, case.release))}"
+            lines[line] = digest
+        for line in _selftest.stale_lines(part, cases, old):
+            del lines[line]
     broken = [name for name in old if lines.get(name) != old[name]]
     for name in broken:
         print(f"{'changed' if name in lines else 'removed'}: {name}")

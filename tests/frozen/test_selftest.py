@@ -130,7 +130,7 @@ def test_a_damaged_file_cannot_be_run(few_cases, capsys, line):
 
 def test_the_tool_adds_lines_but_changes_none_unless_forced(few_cases):
     right = digests.read(few_cases)
-    others = {"torch/add/float32": "1" * 16, "torch-2.0/add/float32": "2" * 16}
+    others = {"torch/add/float32": "1" * 16, "torch/add/float32@2.0": "2" * 16}
     few_cases.write_text("".join(f"{name} {digest}\n" for name, digest in others.items()))
     TOOL["update"](few_cases, ["numpy"], force=False)
     assert digests.read(few_cases) == right | others
@@ -202,15 +202,22 @@ def test_inputs_are_what_they_claim(dtype):
     assert {0, 2.0**least, -1, np.inf, -np.inf} <= set(special.tolist()) and np.isnan(special).any()
 
 
-def test_another_versions_gradients_are_reported_as_not_checked(few_cases, monkeypatch, capsys):
-    case = _selftest.cases_of("numpy")[0]
-    cases = [case._replace(name=name) for name in ("torch/a", "torch-9.9/a")]
-    monkeypatch.setattr(_selftest, "cases_of", lambda part: cases if part == "torch" else [])
-    few_cases.write_text(f"torch/a {cases[0].digest()}\ntorch-2.13/a {'0' * 16}\n")
-    assert main(["selftest", "--torch"]) == 0
-    assert "gradients not checked; they hold for one version, and torch-9.9 has" in capsys.readouterr().out
-    few_cases.write_text(few_cases.read_text().replace("2.13", "9.9"))
-    assert main(["selftest", "--torch"]) == 1
+def test_only_an_untested_release_may_move_a_gradient(few_cases, monkeypatch, capsys):
+    case = _selftest.cases_of("numpy")[0]._replace(name="torch/a")
+    monkeypatch.setitem(_selftest.TESTED, "torch", ((2, 8), (2, 10)))
+
+    def status(release):
+        cases = {"numpy": [], "torch": [case._replace(release=release)]}
+        monkeypatch.setattr(_selftest, "cases_of", cases.get)
+        return main(["selftest", "--torch"])
+
+    few_cases.write_text(f"torch/a {'0' * 16}\n")
+    assert [status(release) for release in (None, (2, 10), (2, 11))] == [1, 1, 0]
+    assert "note: torch/a has other bits under this untested release" in capsys.readouterr().out
+    TOOL["update"](few_cases, ["torch"], force=False)
+    assert digests.read(few_cases) == {"torch/a": "0" * 16, "torch/a@2.11": case.digest()}
+    monkeypatch.setitem(_selftest.TESTED, "torch", ((2, 8), (2, 12)))
+    assert [status(release) for release in ((2, 9), (2, 11), (2, 12))] == [1, 0, 0]
 
 
 @pytest.mark.parametrize("framework", ["torch", "tensorflow"])

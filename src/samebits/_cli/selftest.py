@@ -29,12 +29,13 @@ def _run(arguments: argparse.Namespace) -> int:
         if part in _FRAMEWORKS and not getattr(arguments, part):
             print(f"{title}: not checked; add --{part}")
             continue
-        checked, failures, unfrozen = _selftest.check(part, known)
+        checked, failures, moved = _selftest.check(part, known)
         for name, problem in failures.items():
             print(f"FAILED {name} {problem}")
-        verdict = f"{len(failures)} of {checked} cases FAILED" if failures else f"all {checked} cases match"
+        for name in moved:
+            print(f"note: {name} has other bits under this untested release of {title}, as it may")
+        matching = f"{checked - len(moved)} of {checked}" if moved else f"all {checked}"
+        verdict = f"{len(failures)} of {checked} cases FAILED" if failures else f"{matching} cases match"
         print(f"{title}: {verdict}", flush=True)
-        for version in unfrozen:
-            print(f"{title}: gradients not checked; they hold for one version, and {version} has no digests")
         failed |= bool(failures)
     return int(failed)

@@ -1,15 +1,16 @@
 """Checks this build against the frozen digests.
 
-The cases come in parts, by what they need: NumPy alone, torch or TensorFlow. A framework's lines start with
-its name. Bits that the framework has a hand in, such as gradients, hold for one minor version of it, and
-their lines start with that too, as in `torch-2.13/`.
+The cases come in parts, by what they need: NumPy alone, torch or TensorFlow. A framework's cases start with
+its name. Bits that the framework has a hand in, such as gradients, may change with its minor release.
 """
 
 import importlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from samebits import _core
+from samebits._extras import TESTED
+from samebits._selftest import digests
 from samebits._selftest.case import Case
 from samebits._settings import using
 
@@ -26,7 +27,7 @@ PARTS = {
 class Outcome(NamedTuple):
     checked: int
     failures: dict[str, str]  # what is wrong, by the case's name
-    unfrozen: list[str]  # the framework's version, if it has no lines of its own
+    moved: list[str]  # the cases that an untested release of the framework computes differently, as it may
 
 
 def cases_of(part: str) -> list[Case]:
@@ -35,14 +36,12 @@ def cases_of(part: str) -> list[Case]:
 
 
 def part_of(name: str) -> str:
-    framework = name.partition("/")[0].partition("-")[0]
+    framework = name.partition("/")[0]
     return framework if framework in PARTS else "numpy"
 
 
-def version_of(name: str) -> str:
-    """Such as "torch-2.13", or "" for a case that holds for every version."""
-    section = name.partition("/")[0]
-    return section if "-" in section else ""
+def may_move(case: Case) -> bool:
+    return case.release is not None and case.release > TESTED[part_of(case.name)][1]
 
 
 def digests_of(case: Case) -> dict[str, str]:
@@ -56,28 +55,28 @@ def digests_of(case: Case) -> dict[str, str]:
 
 
 def check(part: str, known: Mapping[str, str]) -> Outcome:
-    cases = {case.name: case for case in cases_of(part)}
-    lines = {name: digest for name, digest in known.items() if part_of(name) == part}
-    here, frozen = _versions(cases), _versions(lines)
-    names = [name for name in {**cases, **lines} if version_of(name) not in here ^ frozen]
-    failures = {name: problem for name in names for problem in _problems(cases.get(name), lines.get(name))}
-    return Outcome(len(names), failures, sorted(here - frozen))
-
-
-def _versions(names: Mapping[str, object]) -> set[str]:
-    return set(map(version_of, names)) - {""}
-
-
-def _problems(case: Case | None, expected: str | None) -> Iterator[str]:
-    if case is None:
-        yield "has a digest, but no case"
-    elif expected is None:
-        yield "has no digest"
-    else:
+    cases, failures, moved = cases_of(part), {}, []
+    for case in cases:
+        line = digests.line_for(case, known)
+        if line not in known:
+            failures[case.name] = "has no digest"
+            continue
         try:
-            wrong = [setting for setting, digest in digests_of(case).items() if digest != expected]
+            found = digests_of(case)
         except Exception as error:  # the other cases still say how far the fault reaches
-            yield f"raised {type(error).__name__}: {error}"
-        else:
-            if wrong:
-                yield f"differs on {', '.join(wrong)}"
+            failures[case.name] = f"raised {type(error).__name__}: {error}"
+            continue
+        wrong = [setting for setting, digest in found.items() if digest != known[line]]
+        if wrong and may_move(case) and len(set(found.values())) == 1:
+            moved.append(case.name)
+        elif wrong:
+            failures[case.name] = f"differs on {', '.join(wrong)}"
+    stale = stale_lines(part, cases, known)
+    return Outcome(
+        len(cases) + len(stale), failures | dict.fromkeys(stale, "has a digest, but no case"), moved
+    )
+
+
+def stale_lines(part: str, cases: list[Case], known: Mapping[str, str]) -> list[str]:
+    names = {case.name for case in cases}
+    return [line for line in known if part_of(line) == part and line.partition("@")[0] not in names]

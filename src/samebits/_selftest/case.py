@@ -18,6 +18,7 @@ class Case(NamedTuple):
     dtypes: Sequence[str]
     recipe: Recipe
     inputs: type[Inputs] = Inputs
+    release: tuple[int, ...] | None = None  # the framework's, if it has a hand in these bits
 
     def results(self) -> list[Any]:
         return list(flattened([self.recipe(self.inputs(self.name, dtype)) for dtype in self.dtypes]))
@@ -34,6 +35,10 @@ def family(name: str, recipes: Mapping[str, Recipe], dtypes: Sequence[str] = FLO
         for label, recipe in recipes.items()
         for dtype in dtypes
     ]
+
+
+def release_of(version: str) -> tuple[int, ...]:
+    return tuple(map(int, version.split(".")[:2]))
 
 
 def flattened(results: Any) -> Iterator[Any]:

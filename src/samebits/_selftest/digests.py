@@ -1,9 +1,13 @@
-"""The file of known answers: a case's name and its digest on each line."""
+"""The file of known answers: a case's name and its digest on each line.
+
+A line called NAME@2.14 takes over from the line NAME at that release of the framework.
+"""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
-from samebits._selftest.case import DIGITS
+from samebits._selftest.case import DIGITS, Case, release_of
 
 PATH = Path(__file__).with_name("digests.txt")
 
@@ -20,3 +24,12 @@ def read(path: Path) -> dict[str, str]:
             raise ValueError(f"line {number} of {path} is not a new case's name and its digest: {line!r}")
         known[found[1]] = found[2]
     return known
+
+
+def line_for(case: Case, lines: Iterable[str]) -> str:
+    """The name of the line that holds for this case under the installed framework."""
+    if case.release is None:
+        return case.name
+    later = {release_of(line.partition("@")[2]): line for line in lines if line.startswith(f"{case.name}@")}
+    reached = [release for release in later if release <= case.release]
+    return later[max(reached)] if reached else case.name

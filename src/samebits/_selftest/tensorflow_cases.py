@@ -11,11 +11,8 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from samebits._selftest.case import Case, Recipe, flattened
+from samebits._selftest.case import Case, Recipe, flattened, release_of
 from samebits._selftest.inputs import FLOATS, FULL_FLOATS, Inputs
-
-# The section for gradients, whose formulas are TensorFlow's.
-_THIS_VERSION = "tensorflow-" + ".".join(tf.__version__.split(".")[:2])
 
 raw = tf.raw_ops
 
@@ -59,10 +56,11 @@ def _forward(family: str, recipes: Mapping[str, Recipe], dtypes: Sequence[str] =
 
 
 def _with_gradients(family: str, recipes: Mapping[str, Recipe]) -> list[Case]:
-    return _forward(family, recipes) + [
-        _case(f"{_THIS_VERSION}/gradient/{family}/{name}", _gradients, recipe, FLOATS)
-        for name, recipe in recipes.items()
-    ]
+    """The gradients' formulas are TensorFlow's, so they go by its release."""
+    cases = (
+        _case(f"tensorflow/gradient/{family}/{name}", _gradients, recipes[name], FLOATS) for name in recipes
+    )
+    return _forward(family, recipes) + [case._replace(release=release_of(tf.__version__)) for case in cases]
 
 
 def _unary(names: str, **sizes: Any) -> dict[str, Recipe]:

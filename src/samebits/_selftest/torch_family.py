@@ -11,11 +11,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from samebits._selftest.case import Case, Recipe, flattened
+from samebits._selftest.case import Case, Recipe, flattened, release_of
 from samebits._selftest.inputs import FLOATS, Inputs
-
-# The section for bits that torch has a hand in: autograd's formulas, its optimisers and its generator.
-THIS_VERSION = "torch-" + ".".join(torch.__version__.split(".")[:2])
 
 
 class _Tensors(Inputs):
@@ -50,16 +47,19 @@ def _in_the_mode(recipe: Recipe, x: Inputs) -> Any:
         return recipe(x)
 
 
-def forward(
-    name: str, recipes: Mapping[str, Recipe], dtypes: Sequence[str] = FLOATS, section: str = "torch"
-) -> list[Case]:
+def forward(name: str, recipes: Mapping[str, Recipe], dtypes: Sequence[str] = FLOATS) -> list[Case]:
     return [
-        Case(f"{section}/{name}/{label}", dtypes, partial(_in_the_mode, recipe), _Tensors)
+        Case(f"torch/{name}/{label}", dtypes, partial(_in_the_mode, recipe), _Tensors)
         for label, recipe in recipes.items()
     ]
 
 
+def by_release(cases: list[Case]) -> list[Case]:
+    """For bits that torch has a hand in: autograd's formulas, its optimisers and its generator."""
+    return [case._replace(release=release_of(torch.__version__)) for case in cases]
+
+
 def with_gradients(name: str, recipes: Mapping[str, Recipe], dtypes: Sequence[str] = FLOATS) -> list[Case]:
     backward = {label: partial(_gradients, recipe) for label, recipe in recipes.items()}
-    cases = forward(f"gradient/{name}", backward, dtypes, THIS_VERSION)
-    return forward(name, recipes, dtypes) + [case._replace(inputs=_Leaves) for case in cases]
+    cases = [case._replace(inputs=_Leaves) for case in forward(f"gradient/{name}", backward, dtypes)]
+    return forward(name, recipes, dtypes) + by_release(cases)

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from samebits._selftest.torch_family import THIS_VERSION, forward
+from samebits._selftest.torch_family import by_release, forward
 
 # isort: split
 import torch
@@ -142,6 +142,6 @@ CASES: list[Case] = [
     *forward("seeded", _SEEDED, _DRAWN),
     *forward("data", {"sampler": _sampler, "dataset_seed": _dataset_seed}, FULL_FLOATS[:1]),
     *forward("distributed", {"gradient_tree": _gradient_tree}),
-    *forward("optimiser", _OPTIMISERS, section=THIS_VERSION),
-    *forward("generator", _GENERATOR, _DRAWN, THIS_VERSION),
+    *by_release(forward("optimiser", _OPTIMISERS)),
+    *by_release(forward("generator", _GENERATOR, _DRAWN)),
 ]
