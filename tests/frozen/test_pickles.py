@@ -1,0 +1,30 @@
+"""A saved model names samebits only by a public name, and opens as a wrapped model."""
+
+import io
+import pickle
+
+import pytest
+import torch
+
+import samebits as sb
+import samebits.torch as sbt
+
+# wrap(torch.nn.Softmax(0), ["linalg_svd"]), but for the module's own state, whose form is torch's.
+STORED = b"csamebits.torch\nwrap\n(ctorch.nn\nSoftmax\n(I0\ntR(lVlinalg_svd\natR."
+
+
+def test_a_stored_wrapped_model_opens_with_its_allowances():
+    model, matrix = pickle.loads(STORED), torch.eye(2)
+    x = torch.arange(37.0) / 7
+    assert sb.digest(model(x)) == sb.digest(sb.softmax(x.numpy()))
+    model.register_forward_hook(lambda *_: torch.linalg.svd(matrix).S)
+    assert model(x).tolist() == [1, 1]
+    model.register_forward_hook(lambda *_: torch.linalg.cholesky(matrix))
+    with pytest.raises(sb.UnsupportedError):
+        model(x)
+
+
+def test_a_wrapped_model_is_saved_under_that_name():
+    torch.save(sbt.wrap(torch.nn.Softmax(0)), file := io.BytesIO())
+    names = torch.serialization.get_unsafe_globals_in_checkpoint(io.BytesIO(file.getvalue()))
+    assert [name for name in names if name.startswith("samebits")] == ["samebits.torch.wrap"]
