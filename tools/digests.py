@@ -19,6 +19,7 @@ HEADER = """\
 # The frozen bits of numeric contract 1 and random streams 1. `samebits selftest` checks a build against them.
 # Each line has a case's name, and the start of the SHA-256 of its results' digests.
 # tools/digests.py adds lines. A line never changes.
+# Random streams 1 are the lines that start with random/, torch/seeded/ and torch/data/.
 """
 
 
