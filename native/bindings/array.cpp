@@ -148,13 +148,13 @@ void register_tensors(nb::type_object type, nb::handle exchange, const nb::dict&
   tensors.type = reinterpret_cast<PyTypeObject*>(type.release().ptr());
 }
 
-// Counts the floating tensors among nested tuples and lists. Fails on a tensor that is not plain.
-bool count_floats(nb::handle value, const nb::tuple& types, nb::handle is_lazy, int depth, int64_t& count) {
+// Fails on a tensor that is not plain.
+bool add_floats(nb::handle value, const nb::tuple& types, nb::handle is_lazy, int depth, int64_t& count) {
   constexpr int kDeepest = 4;
   if (PyTuple_Check(value.ptr()) || PyList_Check(value.ptr())) {
     for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(value.ptr()); ++i) {
       const nb::handle item = PySequence_Fast_GET_ITEM(value.ptr(), i);
-      if (depth == kDeepest || !count_floats(item, types, is_lazy, depth + 1, count)) return false;
+      if (depth == kDeepest || !add_floats(item, types, is_lazy, depth + 1, count)) return false;
     }
     return true;
   }
@@ -170,6 +170,11 @@ bool count_floats(nb::handle value, const nb::tuple& types, nb::handle is_lazy, 
 }
 
 }  // namespace
+
+int64_t count_floats(nb::handle values, const nb::tuple& types, nb::handle is_lazy) {
+  int64_t floats = 0;
+  return add_floats(values, types, is_lazy, 0, floats) ? floats : -1;
+}
 
 const char* name_of(DType dtype) {
 #define SB_NAME(name) #name,
@@ -276,11 +281,7 @@ void bind_arrays(nb::module_& m) {
 #undef SB_VALUE
 
   m.def("register_tensors", register_tensors, nb::arg("type"), nb::arg("exchange"), nb::arg("allocators"));
-  const auto count = [](nb::handle values, const nb::tuple& types, nb::handle is_lazy) {
-    int64_t floats = 0;
-    return count_floats(values, types, is_lazy, 0, floats) ? floats : -1;
-  };
-  m.def("count_floats", count, nb::arg("values"), nb::arg("types"), nb::arg("is_lazy") = nb::none());
+  m.def("count_floats", count_floats, nb::arg("values"), nb::arg("types"), nb::arg("is_lazy") = nb::none());
   m.def("stand_in_for_bfloat16", [](nb::object dtype) { numpy.bfloat16_stand_in = dtype.release(); });
   m.def("dtype_of", [](nb::handle x) { return Array(x).dtype; });
   m.def("empty", [](nb::handle like, const std::vector<int64_t>& shape, DType dtype) {

@@ -69,6 +69,9 @@ void compute(const Array& largest, const Body& body) {
   compute(largest, 1, body);
 }
 
+// The floating tensors among nested tuples and lists, or -1 if a tensor is not plain.
+int64_t count_floats(nb::handle values, const nb::tuple& types, nb::handle is_lazy);
+
 const char* name_of(DType dtype);
 
 void bind_arrays(nb::module_& m);

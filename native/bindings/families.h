@@ -17,5 +17,6 @@ void bind_pooling(nanobind::module_& m);
 void bind_scatter(nanobind::module_& m);
 void bind_adam(nanobind::module_& m);
 void bind_random(nanobind::module_& m);
+void bind_shortcuts(nanobind::module_& m);
 
 }  // namespace sb

@@ -25,6 +25,7 @@ NB_MODULE(_core, m) {
   bind_scatter(m);
   bind_adam(m);
   bind_random(m);
+  bind_shortcuts(m);
 
   using Environment = std::optional<FloatEnvironment>;
   nb::class_<Environment>(m, "FloatEnvironment")

@@ -3,6 +3,7 @@
 #include "bindings/array.h"
 #include "bindings/checks.h"
 #include "bindings/families.h"
+#include "bindings/pointwise.h"
 
 namespace sb {
 namespace {
@@ -55,9 +56,19 @@ void bind_norm(nb::module_& m, const char* name, bool centred, bool statistics) 
   m.def(name, function, "x"_a, "weight"_a.none(), "bias"_a.none(), "eps"_a);
 }
 
+nb::object with_statistics(nb::handle x_object, nb::handle centre_object, nb::handle scale_object,
+                           nb::handle weight_object, nb::handle bias_object, nb::handle out) {
+  const Array x(x_object), centre(centre_object), scale(scale_object);
+  const Array weight(weight_object, Array::Access::read_or_number),
+      bias(bias_object, Array::Access::read_or_number);
+  return apply<5>({&x, &centre, &scale, &weight, &bias}, out, {}, standardise);
+}
+
 }  // namespace
 
 void bind_rowwise(nb::module_& m) {
+  m.def("standardise", with_statistics, "x"_a, "centre"_a, "scale"_a, "weight"_a, "bias"_a,
+        "out"_a = nb::none());
   bind_softmax(m, "softmax", Softmax::plain);
   bind_softmax(m, "safe_softmax", Softmax::safe);
   bind_softmax(m, "log_softmax", Softmax::log);

@@ -50,6 +50,8 @@ void read_rows(const Kernels<T>& k, const Matrix& from, int64_t first, int64_t r
 
 template <class T>
 void write_rows(const Kernels<T>& k, const T* from, const Matrix& to, int64_t first, int64_t rows) {
+  if (to.col_stride == 1 && to.row_stride == to.cols)
+    return k.write(from, element(to, first, 0), to.dtype, 1, rows * to.cols);
   for (int64_t i = 0; i < rows; ++i) {
     k.write(from + i * to.cols, element(to, first + i, 0), to.dtype, to.col_stride, to.cols);
   }

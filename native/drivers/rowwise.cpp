@@ -1,6 +1,7 @@
 #include "drivers/rowwise.h"
 
 #include "drivers/rows.h"
+#include "drivers/runs.h"
 #include "runtime/isa.h"
 #include "runtime/scratch.h"
 #include "runtime/threads.h"
@@ -50,6 +51,28 @@ void normalise(const Norm& norm, const View& x, const View& out) {
       if (norm.centres) static_cast<T*>(norm.centres)[index] = statistics.centre;
       if (norm.scales) static_cast<T*>(norm.scales)[index] = statistics.scale;
     });
+  });
+}
+
+void standardise(const std::array<View, 5>& operands, const View& out) {
+  constexpr int kCount = 5;
+  std::array<const View*, kCount + 1> views{&out};
+  for (int i = 0; i < kCount; ++i) views[i + 1] = &operands[i];
+  with_compute_type(out.dtype, [&]<class T>(T) {
+    const Kernels<T>& k = kernels<T>();
+    for_each_run<kCount + 1>(views, 2 * kArithmeticCycles,
+                             [&](int64_t n, const auto& at, const auto& strides) {
+                               T buffers[kCount + 1][kRun];
+                               const T* rows[kCount];
+                               int steps[kCount];
+                               for (int i = 0; i < kCount; ++i) {
+                                 steps[i] = strides[i + 1] != 0;
+                                 rows[i] = read_row(k, operands[i].at(at[i + 1]), operands[i].dtype,
+                                                    strides[i + 1], steps[i] ? n : 1, buffers[i]);
+                               }
+                               write_row(k, out.at(at[0]), out.dtype, strides[0], n, buffers[kCount],
+                                         [&](T* y) { k.standardise(rows, steps, y, n); });
+                             });
   });
 }
 

@@ -1,6 +1,8 @@
 // Functions of whole rows: softmax and the norms.
 #pragma once
 
+#include <array>
+
 #include "drivers/view.h"
 
 namespace sb {
@@ -18,5 +20,8 @@ struct Norm {
 
 // Along the last axis.
 void normalise(const Norm& norm, const View& x, const View& out);
+
+// With given statistics. The operands are x, centre, scale, weight and bias, each with the shape of `out`.
+void standardise(const std::array<View, 5>& operands, const View& out);
 
 }  // namespace sb

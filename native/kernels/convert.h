@@ -117,6 +117,7 @@ SB_INLINE void read_as(const S* from, int64_t stride, T* to, int64_t n) {
       store_first(to + i, load_as<T>(from + i * stride, stride, count), count);
     }
   } else if constexpr (!kIsHalf<S>) {
+#pragma GCC unroll 4
     for (; i < n; ++i) to[i] = static_cast<T>(from[i * stride]);
   }
 }
@@ -210,6 +211,12 @@ void read_matrix(const Matrix& from, T* to, int64_t row_stride) {
     if constexpr (std::is_same_v<S, T>) {
       if (m.row_stride == 1 && m.col_stride != 1 && m.rows >= 4 && m.cols >= 4)
         return read_columns(values, m, to, row_stride);
+      if (m.col_stride == 1 && m.cols <= 4 * kLanes<T>) {  // as a convolution's patches are
+        return for_each_vector<T>(m.cols, [=](int64_t j, auto at) SB_LAMBDA {
+          for (int64_t i = 0; i < m.rows; ++i)
+            at.put(to + i * row_stride + j, at.get(values + i * m.row_stride + j));
+        });
+      }
     }
     for (int64_t i = 0; i < m.rows; ++i)
       read_as(values + i * m.row_stride, m.col_stride, to + i * row_stride, m.cols);

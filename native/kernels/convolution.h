@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "kernels/elementwise.h"
-#include "kernels/matmul_thin.h"
+#include "kernels/matmul.h"
 #include "kernels/types.h"
 #include "simd/simd.h"
 

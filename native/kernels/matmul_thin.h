@@ -14,11 +14,6 @@ namespace sb::SB_ISA {
 
 constexpr int kThinRows = 8;
 
-template <class T, class V>
-SB_INLINE V fold_chains(V first, V second, V third, V fourth) {
-  return first + third + (second + fourth) + T(0);
-}
-
 // Contiguous columns. Here the four chains of an output lie side by side in a vector, as its terms do in
 // memory, so only quads of values change places. A narrow vector holds a part of one quad.
 template <class T, int kRows>
@@ -81,7 +76,7 @@ template <class T, class S, int kRows>
 void multiply_by_columns(const T* a, int64_t a_stride, const S* b, const Matrix& shape, T* c,
                          int64_t c_stride) {
   using Tile = ColumnTile<T, kRows>;
-  constexpr int64_t kAhead = 512 / sizeof(S);
+  constexpr int64_t kAhead = 1024 / sizeof(S);
   const int64_t b_stride = shape.col_stride, whole = shape.rows / Tile::kStep * Tile::kStep;
   const int rest = static_cast<int>(shape.rows - whole);
   T last_terms[kRows][Tile::kStep] = {};  // trailing zeros change no chain

@@ -1,4 +1,4 @@
-// Layer norm and RMS norm of one row. y must not be x. Weight and bias may be null.
+// Norms. In those of one row, y must not be x, and weight and bias may be null.
 #pragma once
 
 #include <cstdint>
@@ -17,6 +17,20 @@ SB_INLINE void normalise(const T* x, T* y, int64_t n, const T* weight, const T* 
     if (weight) v *= at.get(weight + i);
     if (bias) v += at.get(bias + i);
     at.put(y + i, v);
+  });
+}
+
+// The same formula for any axes. Each of x, centre, scale, weight and bias is a run of n values, or one
+// value.
+template <class T>
+void standardise(const T* const* operands, const int* steps, T* y, int64_t n) {
+  const auto operand = [=](int which) SB_LAMBDA {
+    return [from = operands[which], varies = steps[which], same = splat(*operands[which])](int64_t i, auto at)
+               SB_LAMBDA { return varies ? at.get(from + i) : same; };
+  };
+  const auto x = operand(0), centre = operand(1), scale = operand(2), weight = operand(3), bias = operand(4);
+  for_each_vector<T>(n, [=](int64_t i, auto at) SB_LAMBDA {
+    at.put(y + i, (x(i, at) - centre(i, at)) * scale(i, at) * weight(i, at) + bias(i, at));
   });
 }
 

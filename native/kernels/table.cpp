@@ -58,6 +58,7 @@ constexpr Kernels<T> kernels_for() {
       .mask_scores = mask_scores<T>,
       .layer_norm = layer_norm<T>,
       .rms_norm = rms_norm<T>,
+      .standardise = standardise<T>,
       .lstm_cell = lstm_cell<T>,
       .gru_cell = gru_cell<T>,
       .lstm_cell_backward = lstm_cell_backward<T>,

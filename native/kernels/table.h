@@ -48,6 +48,7 @@ struct Kernels {
   void (*mask_scores)(T* scores, const uint8_t* keep, int64_t stride, int64_t n);
   RowStatistics<T> (*layer_norm)(const T* x, T* y, int64_t n, const T* weight, const T* bias, double eps);
   RowStatistics<T> (*rms_norm)(const T* x, T* y, int64_t n, const T* weight, const T* bias, double eps);
+  void (*standardise)(const T* const* operands, const int* steps, T* y, int64_t n);
   void (*lstm_cell)(const T* from_x, const T* from_h, T* h, T* c, int64_t n, DType dtype, T* saved);
   void (*gru_cell)(const T* from_x, const T* from_h, T* h, int64_t n, DType dtype, T* saved);
   void (*lstm_cell_backward)(const T* saved, const T* dh, T* dc, T* d_gates, int64_t n);

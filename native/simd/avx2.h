@@ -50,8 +50,25 @@ SB_INLINE __m256i first32(int n) { return (__m256i)(I32{0, 1, 2, 3, 4, 5, 6, 7} 
 SB_INLINE __m256i first64(int64_t n) { return (__m256i)(I64{0, 1, 2, 3} < n); }
 SB_INLINE F32 load_first(const float* from, int n) { return _mm256_maskload_ps(from, first32(n)); }
 SB_INLINE F64 load_first(const double* from, int n) { return _mm256_maskload_pd(from, first64(n)); }
-SB_INLINE void store_first(float* to, F32 v, int n) { _mm256_maskstore_ps(to, first32(n), v); }
-SB_INLINE void store_first(double* to, F64 v, int n) { _mm256_maskstore_pd(to, first64(n), v); }
+// In pieces, since a masked store takes about ten cycles on AMD's cores.
+SB_INLINE void store_first(float* to, F32 v, int n) {
+  if (n == 8) return _mm256_storeu_ps(to, v);
+  __m128 rest = _mm256_castps256_ps128(v);
+  if (n & 4) {
+    _mm_storeu_ps(to, rest);
+    rest = _mm256_extractf128_ps(v, 1);
+  }
+  if (n & 2) {
+    _mm_storeu_si64(to + (n & 4), (__m128i)rest);
+    rest = _mm_movehl_ps(rest, rest);
+  }
+  if (n & 1) _mm_storeu_si32(to + (n & 6), (__m128i)rest);
+}
+SB_INLINE void store_first(double* to, F64 v, int n) {
+  if (n == 4) return _mm256_storeu_pd(to, v);
+  if (n & 2) _mm_storeu_pd(to, _mm256_castpd256_pd128(v));
+  if (n & 1) to[n & 2] = v[n & 2];
+}
 
 SB_INLINE F64 load_wide(const float* from) { return _mm256_cvtps_pd(_mm_loadu_ps(from)); }
 SB_INLINE void store_narrow(float* to, F64 v) { _mm_storeu_ps(to, _mm256_cvtpd_ps(v)); }

@@ -52,6 +52,24 @@ def count_floats(
 ) -> int:
     """In nested tuples and lists; -1 unless each tensor is readable, of one of `types`, and not lazy."""
 
+class Shortcuts:
+    def __init__(
+        self,
+        table: dict[Any, Callable[..., Any]],
+        conditions: Sequence[Sequence[tuple[Callable[[], object], object]]],
+        plain_types: tuple[type, ...],
+        is_lazy: Callable[[Any], bool],
+        guard: Callable[[], object],
+        declined: tuple[type[Exception], ...],
+    ) -> None:
+        """A condition holds if any of its functions gives the value beside it."""
+
+    def run(self, function: object, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
+        """Calls `table[function]` while a new `guard()` lives, if the conditions hold and tensors are plain.
+
+        Otherwise, or if the call raises one of `declined`, gives NotImplemented.
+        """
+
 def stand_in_for_bfloat16(dtype: object, /) -> None:
     """The NumPy dtype of bfloat16 results while NumPy has none of that name."""
 
@@ -186,6 +204,11 @@ def layer_norm_with_statistics(
     x: _Array, weight: _Array, bias: _Array, eps: float
 ) -> tuple[_Array, _Array, _Array]:
     """Also each row's mean and reciprocal deviation, in the compute type."""
+
+def standardise(
+    x: _Array, centre: _Array, scale: _Array, weight: _Array, bias: _Array, out: _Array = None
+) -> _Array:
+    """(x - centre) * scale * weight + bias, broadcast. Weight and bias may be numbers."""
 
 def rms_norm(x: _Array, weight: _Array, bias: _Array, eps: float) -> _Array: ...
 def attention(

@@ -148,6 +148,12 @@ def binary(c):
     return Case("binary", op=c.one_of(BINARY), a=a, b=b, out=c.out(*shape))
 
 
+def standardise(c):
+    shape = c.sizes(c.between(0, 3), 30_000)
+    operands = {name: c.array(*shape) for name in ("x", "centre", "scale", "weight", "bias")}
+    return Case("standardise", out=c.out(*shape), **operands)
+
+
 def formula(c):
     shape = c.sizes(c.between(0, 3), 30_000)
     inputs = {name: c.array(*shape, dtype=c.any_dtype()) for name in "abc"}
@@ -362,7 +368,7 @@ def random(c):
 
 FAMILIES = [unary, binary, formula, matmul, total, scan, softmax, norm, attention, attention_backward]
 FAMILIES += [recurrent, recurrent_backward, convolution, convolution_weight_gradient]
-FAMILIES += [pooling, scatter, random, adam]
+FAMILIES += [standardise, pooling, scatter, random, adam]
 
 
 @st.composite

@@ -15,7 +15,7 @@ FORMS = ["host", "other_cpu", "no_avx", "address", "thread", "sixteen"]
 EXAMPLES = [25, pytest.param(300, marks=pytest.mark.slow)]
 
 # Rows, depth and columns that span several cache blocks, which the drawn cases are too small to do.
-LARGE_PRODUCTS = [(500, 2100, 70), (60, 300, 1100), (9, 66000, 18)]
+LARGE_PRODUCTS = [(65, 2053, 131), (500, 2100, 70), (60, 300, 1100), (9, 66000, 18)]
 
 
 @pytest.fixture(scope="module")

@@ -10,6 +10,13 @@ import samebits.torch as sbt
 
 attend = F.scaled_dot_product_attention
 
+
+def recur(function, x, w, gates, layers=1, batch_first=False):
+    h = x.new_ones(layers, len(x) if batch_first else 6, 6)
+    weights = [w.repeat(gates, 1), w.T.repeat(gates, 1), w[0].repeat(gates), w[1].repeat(gates)] * layers
+    return function(x, (h, -h) if gates == 4 else h, weights, True, layers, 0.0, False, False, batch_first)
+
+
 # x is [2, 4, 6, 6], and w is [6, 6].
 CALLS = {
     "softmax": lambda x, w: x.softmax(1),
@@ -29,6 +36,15 @@ CALLS = {
     "addmm with factors": lambda x, w: torch.addmm(w[0], x[0, 0], w, beta=0.3, alpha=2),
     "layer norm": lambda x, w: F.layer_norm(x, (6,), w[0], w[1], 0.1),
     "layer norm of two dims": lambda x, w: F.layer_norm(x, (6, 6), w),
+    "batch norm": lambda x, w: F.batch_norm(x, w[0, :4], w[1, :4].abs(), w[2, :4], w[3, :4]),
+    "batch norm without weights": lambda x, w: F.batch_norm(x[:, :, 0], w[0, :4], w[1, :4].abs()),
+    "batch norm in training": lambda x, w: F.batch_norm(x, None, None, training=True),
+    "max pool": lambda x, w: F.max_pool2d(x, 3, 2, 1),
+    "max pool with defaults": lambda x, w: F.max_pool2d(x, (2, 3), ceil_mode=True),
+    "max pool of one image": lambda x, w: F.max_pool2d(x[0], 2),
+    "LSTM": lambda x, w: torch.cat(recur(torch.lstm, x[0], w, gates=4)),
+    "GRU with the batch first": lambda x, w: recur(torch.gru, x[0], w, gates=3, batch_first=True)[0],
+    "GRU of two layers": lambda x, w: torch.cat(recur(torch.gru, x[0], w, gates=3, layers=2)),
     "gelu": lambda x, w: F.gelu(x) + F.gelu(x, approximate="tanh"),
     "activations": lambda x, w: F.silu(x) + F.relu(x).sqrt() + x.sigmoid().rsqrt() + x.tanh().exp(),
     "activation in place": lambda x, w: (y := x.clone(), F.relu(y, True), F.silu(y, inplace=True))[0],
@@ -63,3 +79,18 @@ def test_bits_dtype_and_layout_do_not_depend_on_the_grad_mode(name, dtype):
                 got = CALLS[name](x, w)
             assert_same_bits(got, expected)
             assert got.stride() == expected.stride()
+
+
+@pytest.mark.parametrize("grad", [True, False])
+def test_recurrent_functions_take_keywords(grad):
+    x, h, params = normal(3, 2, 4), normal(1, 2, 4), [normal(12, 4), normal(12, 4)]
+    settings = {"has_biases": False, "num_layers": 1, "dropout": 0.0, "train": False, "bidirectional": False}
+    stock = torch.gru(x, h, params, *settings.values(), False)[0]
+    with torch.set_grad_enabled(grad), sbt.invariant():
+        dense = torch.gru(x, hx=h, params=params, **settings, batch_first=False)[0]
+        sizes = torch.tensor([2, 2, 2])
+        packed = torch.gru(data=x.view(6, 4), batch_sizes=sizes, hx=h, params=params, **settings)[0]
+        first = torch.gru_cell(input=x[0], hx=h[0], w_ih=params[0], w_hh=params[1])
+    torch.testing.assert_close(dense, stock)
+    assert_same_bits(packed.view_as(dense), dense)
+    assert_same_bits(first, dense[0])

@@ -12,7 +12,6 @@ from samebits._ops import reduce
 from samebits._ops.arrays import Array, cast
 from samebits._ops.formula import Term, formula
 
-_normalise = formula(lambda x, centre, scale, weight, bias: (x - centre) * scale * weight + bias)
 _times_standard = formula(lambda grad, x, centre, scale: grad * ((x - centre) * scale))
 
 
@@ -39,7 +38,7 @@ def centre_and_scale(x: Array, mean: Array, variance: Array, eps: float) -> tupl
 
 def normalise(x: Array, centre: Array, scale: Array, weight: Array, bias: Array, out: Array = None) -> Array:
     # Multiplying by 1 and adding -0 change no bit.
-    return _normalise(
+    return _core.standardise(
         x, centre, scale, 1.0 if weight is None else weight, -0.0 if bias is None else bias, out=out
     )
 

@@ -4,6 +4,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import FrameType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -85,14 +86,19 @@ def are_plain(values: tuple[Any, ...] | list[Any]) -> bool:
     )
 
 
-def may_bypass_dispatcher() -> bool:
-    """Whether no graph is being recorded, and no other mode is waiting to see the ops."""
-    return (
-        not torch.is_grad_enabled()
-        and _len_dispatch_stack() == 1
-        and count_function_modes() == 0
-        and not in_custom_function()
-    )
+def shortcuts(table: dict[Any, Callable[..., Any]], declined: tuple[type[Exception], ...]) -> _core.Shortcuts:
+    """They run with the modes off, if the tensors `are_plain`, no graph is built and no other mode waits."""
+    conditions: list[list[tuple[Callable[[], object], object]]] = [
+        [(torch.is_grad_enabled, False)],
+        [(_len_dispatch_stack, 1)],
+        [(count_function_modes, 0)],
+        [(_is_forward_grad_enabled, True), (torch.is_inference_mode_enabled, True)],  # see in_custom_function
+        [(partial(vars(forward_ad).get, "_current_level"), -1)],
+        [(_is_tracing, False)],
+        [(_is_any_autocast_enabled, False)],
+    ]
+    # This guard acts from its construction to its destruction, with no need to enter it.
+    return _core.Shortcuts(table, conditions, PLAIN_TYPES, _is_neg, no_dispatch_modes, declined)
 
 
 def in_custom_function() -> bool:

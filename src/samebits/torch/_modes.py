@@ -20,7 +20,7 @@ from samebits.torch._refusals import (
     run_if_allowed,
     run_off_cpu,
 )
-from samebits.torch._shortcuts import SHORTCUTS
+from samebits.torch._shortcuts import try_shortcut
 from samebits.torch._table import FUNCTIONS, Unsupported
 
 _NO_KEYWORDS: dict[str, Any] = {}
@@ -139,20 +139,11 @@ class FunctionMode(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
+        result = try_shortcut(func, args, kwargs)
+        if result is not NotImplemented:
+            return result
         kwargs = kwargs or _NO_KEYWORDS
-        shortcut = SHORTCUTS.get(func)
-        if shortcut is not None:
-            if _internals.may_bypass_dispatcher() and _internals.are_plain(
-                (args, [*kwargs.values()]) if kwargs else args
-            ):
-                try:
-                    with _internals.no_dispatch_modes():
-                        result = shortcut(*args, **kwargs)
-                    if result is not NotImplemented:
-                        return result
-                except (ValueError, TypeError, IndexError, Unsupported):
-                    pass  # the ordinary route gives the error in torch's own terms, or covers the case
-        elif func in _BACKWARD_PASSES:
+        if func in _BACKWARD_PASSES:
             return self._run_still_active(func, types, args, kwargs)
         handler = FUNCTIONS.get(func)
         result = NotImplemented if handler is None else handler(*args, **kwargs)

@@ -12,10 +12,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-import samebits.torch._ops  # noqa: F401 (fills the table)
 from samebits import _core
+from samebits.torch import _internals
 from samebits.torch._bridge import FLOATS
-from samebits.torch._table import ENTRIES, Handler
+from samebits.torch._ops import pooling, recurrent
+from samebits.torch._table import ENTRIES, Handler, Unsupported
 
 # Whole calls that only move data.
 _MOVEMENT = """
@@ -23,7 +24,7 @@ _MOVEMENT = """
     stack t to transpose type_as unbind unflatten unsqueeze view
 """
 _UNARY = "cos exp relu rsqrt sigmoid sin sqrt tanh"
-_BINARY = "add div mul pow sub"
+_BINARY = {"add": _core.add, "div": _core.divide, "mul": _core.multiply, "sub": _core.subtract, "pow": None}
 
 
 def _handler(name: str) -> Handler:
@@ -43,10 +44,17 @@ def _unary(kernel: Handler) -> Handler:
     return run
 
 
-def _binary(handler: Handler) -> Handler:
+def _binary(handler: Handler, kernel: Handler) -> Handler:
+    """`kernel` is what `handler` comes to when there is nothing to promote."""
+
     def run(a: Tensor, b: Any, /) -> Tensor:
-        floating = type(b) is float or type(b) is int or (isinstance(b, Tensor) and b.dtype in FLOATS)
-        return handler(a, b) if floating and isinstance(a, Tensor) and a.dtype in FLOATS else NotImplemented
+        if not isinstance(a, Tensor) or (dtype := a.dtype) not in FLOATS:
+            return NotImplemented
+        if isinstance(b, Tensor):
+            return (
+                kernel(a, b) if b.dtype is dtype else handler(a, b) if b.dtype in FLOATS else NotImplemented
+            )
+        return kernel(a, b) if type(b) is float or type(b) is int else NotImplemented
 
     return run
 
@@ -85,6 +93,37 @@ def _layer_norm(
     return _core.layer_norm(x, weight, bias, eps) if same else NotImplemented
 
 
+def _batch_norm(
+    x: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    /,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> Tensor:
+    given = [values for values in (mean, variance, weight, bias) if values is not None]
+    if (
+        training
+        or eps <= 0
+        or x.numel() == 0
+        or any(values.dtype is not x.dtype or values.ndim != 1 for values in given)
+    ):
+        return NotImplemented
+    return _handler("native_batch_norm")(x, weight, bias, mean, variance, False, momentum, eps)[0]
+
+
+def _max_pool(
+    x: Tensor, taps: Any, /, stride: Any, padding: Any, dilation: Any, ceil_mode: bool, return_indices: bool
+) -> Tensor:
+    """The ordinary route works out indices that nothing will read."""
+    if return_indices or x.ndim != 4 or x.dtype not in FLOATS:
+        return NotImplemented
+    return pooling.maximum_alone(2, x, taps, () if stride is None else stride, padding, dilation, ceil_mode)
+
+
 def _dropout(x: Tensor, /, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     return x if not training and 0 <= p <= 1 else NotImplemented
 
@@ -118,10 +157,14 @@ def _zeros(*size: Any, **options: Any) -> Tensor:
     return result if result.is_cpu else NotImplemented
 
 
-SHORTCUTS: dict[Any, Handler] = {
+_SHORTCUTS: dict[Any, Handler] = {
     **{function: function for name in _MOVEMENT.split() for function in _spellings(name)},
     **{function: _unary(getattr(_core, name)) for name in _UNARY.split() for function in _spellings(name)},
-    **{function: _binary(_handler(name)) for name in _BINARY.split() for function in _spellings(name)},
+    **{
+        function: _binary(_handler(name), kernel or _handler(name))
+        for name, kernel in _BINARY.items()
+        for function in _spellings(name)
+    },
     **dict.fromkeys(_spellings("mean"), _mean),
     **dict.fromkeys(_spellings("addmm"), _addmm),
     **dict.fromkeys([*_spellings("softmax"), F.softmax], _softmax),
@@ -131,6 +174,12 @@ SHORTCUTS: dict[Any, Handler] = {
     F.gelu: _gelu,
     F.linear: _linear,
     F.layer_norm: _layer_norm,
+    F.batch_norm: _batch_norm,
+    F.max_pool2d: _max_pool,
     F.dropout: _dropout,
     F.scaled_dot_product_attention: _attention,
+    **dict.fromkeys([torch.lstm, torch.gru], recurrent.fused_layers),
 }
+
+# After one of these errors, the ordinary route gives it in torch's own terms, or covers the case.
+try_shortcut = _internals.shortcuts(_SHORTCUTS, (ValueError, TypeError, IndexError, Unsupported)).run

@@ -44,6 +44,10 @@ void run_norm(const Case& c) {
             c["x"], c["out"]);
 }
 
+void run_standardise(const Case& c) {
+  standardise({c["x"], c["centre"], c["scale"], c["weight"], c["bias"]}, c["out"]);
+}
+
 Attention attention_of(const Case& c) {
   return {c["q"], c["k"], c["v"], c.optional("mask"), c.flag("causal"), c.real("scale")};
 }
@@ -162,6 +166,7 @@ void run(const Case& c) {
       {"scan", run_scan},
       {"scatter", run_scatter},
       {"softmax", run_softmax},
+      {"standardise", run_standardise},
       {"sum", run_sum},
       {"unary", run_unary},
   };

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -105,6 +106,10 @@ def _maximum(place: Handler, rank: int, x: Tensor, *settings: object) -> tuple[T
     batch = _batched(rank, x)
     values, indices = pooling.maximum_with_indices(batch, place(rank, x, *settings), _channels_last(batch))
     return _like(x, values), _like(x, indices)
+
+
+def maximum_alone(rank: int, x: Tensor, *settings: Any) -> Tensor:
+    return pooling.maximum(_batched(rank, x), _sliding(rank, x, *settings), _channels_last(x))
 
 
 def _maximum_backward(rank: int, grad: Tensor, x: Tensor, *settings: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import dropout
 
-from samebits.torch import _internals
+from samebits import _core
 from samebits.torch._ops.recurrent_layer import State, Weights, can_fuse, run_layer
 from samebits.torch._table import Family, replaces
 
@@ -16,6 +16,10 @@ family = Family("recurrent")
 family.refuse(
     "mkldnn_rnn_layer", "is oneDNN's LSTM, which only TorchScript reaches; call the module unscripted"
 )
+
+
+_SETTINGS = ("hx", "params", "has_biases", "num_layers", "dropout", "train", "bidirectional")
+_DENSE, _PACKED = ("input", *_SETTINGS, "batch_first"), ("data", "batch_sizes", *_SETTINGS)
 
 
 def _stack(
@@ -62,28 +66,43 @@ def _stack(
 
 
 @replaces(torch.lstm, torch.gru)
-def layers(x: Tensor, *args: Any) -> tuple[Tensor, ...]:
-    if not isinstance(args[2], list | tuple):  # the packed form has batch sizes after the data
-        args = (None, *args)
-    _, state, parameters, _, count, dropout_p, training, *_ = args
-    tensors = [x, *parameters, *([state] if isinstance(state, Tensor) else state)]
-    projected = parameters[1].shape[1] != tensors[-1].shape[-1]
+def layers(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    packed = "batch_sizes" in kwargs or (
+        len(args) > 1 and isinstance(args[1], Tensor) and args[1].dtype is torch.int64
+    )
+    x, *rest = *args, *(kwargs[name] for name in (_PACKED if packed else _DENSE)[len(args) :])
+    return _stack(x, *rest) if packed else _stack(x, None, *rest)
+
+
+def fused_layers(x: Tensor, state: Any, parameters: Any, /, *options: Any) -> Any:
+    """A shortcut for dense input, where all that is left outside the kernel only moves data."""
+    if not isinstance(parameters, list) or len(options) != 6:
+        return NotImplemented
+    has_bias, count, dropout_p, training, bidirectional, batch_first = options
+    h, c = (state, None) if isinstance(state, Tensor) else state
+    if count == 1 and not bidirectional and has_bias and len(parameters) == 4 and x.numel() > 0:
+        # With one row, the general route would take as long as the kernel.
+        x = x.transpose(0, 1) if batch_first else x
+        y = _core.empty(x, (*x.shape[:-1], h.shape[-1]), _core.dtype_of(x))
+        h, c = _core.recurrent(x, y, h[0], None if c is None else c[0], *parameters)
+        y = y.transpose(0, 1) if batch_first else y
+        return (y, h[None]) if c is None else (y, h[None], c[None])
+    projected = c is not None and c.shape != h.shape
     draws = count > 1 and training and dropout_p > 0
-    if not draws and not projected and can_fuse(tensors) and _internals.may_bypass_dispatcher():
-        with _internals.no_dispatch_modes():  # what is left outside the kernel only moves data
-            return _stack(x, *args)
-    return _stack(x, *args)
+    if draws or projected or not can_fuse([x, *parameters, h, h if c is None else c]):
+        return NotImplemented
+    return _stack(x, None, state, parameters, *options)
 
 
 @replaces(torch.lstm_cell, torch.gru_cell)
 def cell(
-    x: Tensor,
-    state: Tensor | Sequence[Tensor],
+    input: Tensor,
+    hx: Tensor | Sequence[Tensor],
     w_ih: Tensor,
     w_hh: Tensor,
     b_ih: Tensor | None = None,
     b_hh: Tensor | None = None,
 ) -> Any:
-    start = (state, None) if isinstance(state, Tensor) else (state[0], state[1])
-    _, (h, c) = run_layer(x[None], None, start, Weights(w_ih, w_hh, b_ih, b_hh, None), reverse=False)
+    start = (hx, None) if isinstance(hx, Tensor) else (hx[0], hx[1])
+    _, (h, c) = run_layer(input[None], None, start, Weights(w_ih, w_hh, b_ih, b_hh, None), reverse=False)
     return h if c is None else (h, c)

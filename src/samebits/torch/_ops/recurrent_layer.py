@@ -1,6 +1,7 @@
 """One direction of one LSTM or GRU layer: by the fused kernel, or with the same bits by ordinary ops."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
@@ -87,14 +88,15 @@ class _Fused(torch.autograd.Function):
             of_x, of_h, dh, dc = _core.recurrent_backward(
                 saved.contiguous(), dy.flatten(0, -2), dh, dc, w_h, ctx.reverse, sizes
             )
+            of_bias = cache(lambda: _core.sum(of_x, [0]))  # an LSTM's two biases have the same gradient
             makers = (
                 lambda: _core.matmul(of_x, w_x.to(saved.dtype)).view(x.shape),
                 lambda: dh,
                 lambda: dc,
                 lambda: _core.matmul(of_x.T, x.flatten(0, -2).to(saved.dtype)),
                 lambda: _core.matmul(of_h.T, saved[:, : h.shape[1]]),
-                lambda: _core.sum(of_x, [0]),
-                lambda: _core.sum(of_h, [0]),
+                of_bias,
+                lambda: of_bias().clone() if of_h is of_x else _core.sum(of_h, [0]),
             )
             return (
                 None,
