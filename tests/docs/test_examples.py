@@ -12,7 +12,7 @@ import samebits
 
 
 @pytest.fixture
-def run(tmp_path):
+def run(tmp_path, tmp_path_factory):
     programs, folder = tmp_path / "bin", tmp_path / "work"
     programs.mkdir()
     folder.mkdir()
@@ -26,6 +26,8 @@ def run(tmp_path):
         "PATH": os.pathsep.join([str(programs), str(Path(sys.executable).parent), os.environ["PATH"]]),
         "PYTHONPATH": str(Path(samebits.__file__).parents[1]),
     }
+    if environment.pop("PYTHONDONTWRITEBYTECODE", None):  # or each command would compile torch anew
+        environment["PYTHONPYCACHEPREFIX"] = str(tmp_path_factory.getbasetemp() / "bytecode")
     return lambda page: subprocess.run(
         [sys.executable, Path(__file__).with_name("runner.py"), page],
         cwd=folder,
