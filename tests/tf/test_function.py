@@ -245,3 +245,26 @@ def test_a_changed_dataclass_is_seen():
     for name, value in (("scale", 2.0), ("shift", normal(3, seed=1))):
         setattr(settings, name, value)
         assert_same_bits(fn(x, settings), x * settings.scale + settings.shift)
+
+
+@pytest.mark.parametrize("extra", [0, 1])
+def test_an_einsum_of_many_operands_runs_left_to_right_whatever_the_padding(extra):
+    x, weight = np.random.default_rng(0).standard_normal((2, 8, 8), np.float32)
+    x = x[None, :3]
+    padded = np.pad(x, [(0, 0), (0, 197), (0, 0)])
+
+    def attend(x):
+        if extra:
+            return tf.einsum("bti,bsi,bsj,jk->btk", x, x, x, tf.constant(weight))
+        return tf.einsum("bti,bsi,bsj->btj", x, x, x)
+
+    expected = sb.matmul(sb.matmul(x, x.mT), x)
+    expected = sb.matmul(expected, weight) if extra else expected
+    for rows in (x, padded):
+        assert_same_bits(sbtf.function(attend)(rows).numpy()[:, :3], expected)
+
+    def stock_products(rows):
+        graph = tf.function(attend).get_concrete_function(rows).graph
+        return [op.get_attr("equation") for op in graph.get_operations() if op.type == "Einsum"]
+
+    assert stock_products(x) != stock_products(padded)

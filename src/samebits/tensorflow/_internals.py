@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import tensorflow as tf
@@ -11,7 +12,7 @@ from tensorflow.python.autograph.core import ag_ctx, converter
 from tensorflow.python.autograph.impl import api as autograph_api
 from tensorflow.python.eager import context, execute, record
 from tensorflow.python.framework import op_callbacks, op_def_registry
-from tensorflow.python.ops import resource_variable_ops
+from tensorflow.python.ops import resource_variable_ops, special_math_ops
 from tensorflow.python.saved_model import save_context
 
 # TensorFlow
@@ -100,6 +101,29 @@ def call_traced(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any], autograp
         if hasattr(error, "ag_error_metadata"):  # which maps generated code back to the user's lines
             raise error.ag_error_metadata.to_exception(error) from None
         raise
+
+
+_stock_einsum_path = special_math_ops._get_opt_einsum_contract_path
+_einsum_is_ordered = ContextVar("einsum_is_ordered", default=False)
+
+
+def _einsum_path(equation: str, operands: tuple[Any, ...], optimize: Any) -> Any:
+    if _einsum_is_ordered.get():  # each product goes to the end of the list of operands
+        optimize = ((0, 1), *((0, last) for last in range(len(operands) - 2, 0, -1)))
+    return _stock_einsum_path(equation, operands, optimize)
+
+
+special_math_ops._get_opt_einsum_contract_path = _einsum_path
+
+
+@contextlib.contextmanager
+def einsum_left_to_right() -> Iterator[None]:
+    """`tf.einsum` would pick the order of its products by their sizes, and so by the padding."""
+    token = _einsum_is_ordered.set(True)
+    try:
+        yield
+    finally:
+        _einsum_is_ordered.reset(token)
 
 
 def call_flat(function: Any, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:

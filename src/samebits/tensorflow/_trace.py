@@ -35,7 +35,8 @@ class Trace:
 
     def __init__(self, fn: Callable[..., Any], specs: Sequence[tf.TensorSpec]) -> None:
         self._specs = specs
-        self._concrete = tf.function(fn, autograph=False).get_concrete_function(*specs)
+        with _internals.einsum_left_to_right():
+            self._concrete = tf.function(fn, autograph=False).get_concrete_function(*specs)
         self._gradients: dict[tuple[int, ...], Trace] = {}
         graph = read_graph(self._concrete.graph)
         self._program = compile_graph(graph)
