@@ -189,6 +189,11 @@ def test_logcumsumexp_ignores_later_values():
         assert_same_bits(x[:37].logcumsumexp(0), x.logcumsumexp(0)[:37])
 
 
+def test_bicubic_sampling_of_a_volume_is_refused():
+    with sbt.invariant(), pytest.raises(sb.UnsupportedError, match="volume"):
+        torch.grid_sampler_3d(normal(1, 1, 4, 4, 4), normal(1, 2, 2, 2, 3), 2, 0, False)
+
+
 def test_a_transform_with_a_large_prime_factor_is_refused():
     with sbt.invariant(), pytest.raises(sb.UnsupportedError, match="prime factor above 2048"):
         torch.fft.rfft(torch.ones(2 * 2053))

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from samebits.torch._ops.common import rounded_once
 from samebits.torch._ops.interpolation import cubic
-from samebits.torch._table import Family
+from samebits.torch._table import Family, Unsupported
 
 family = Family("interpolation")
 
@@ -75,8 +75,10 @@ def _corners(
         raise ValueError(
             f"a grid of shape {list(grid.shape)} does not match an input of shape {list(x.shape)}"
         )
-    if grid.dtype is not x.dtype or (mode == _CUBIC and len(sizes) != 2):
-        raise TypeError("the input and the grid must have one dtype, and bicubic sampling needs a 4-d input")
+    if grid.dtype is not x.dtype:
+        raise TypeError(f"the input and the grid must have one dtype, not {x.dtype} and {grid.dtype}")
+    if mode == _CUBIC and len(sizes) != 2:
+        raise Unsupported("has no invariant kernel for bicubic sampling of a volume")
     coordinates = grid.flatten(1, -2)[:, None].unbind(-1)[::-1]  # the grid lists x first
     per_axis = [_taps(at, size, mode, padding, align) for at, size in zip(coordinates, sizes, strict=True)]
     for taps in itertools.product(*per_axis):
