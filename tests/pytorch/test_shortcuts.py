@@ -4,9 +4,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 from bits import assert_same_bits
-from pytorch.support import every_dtype, normal
+from pytorch.support import every_dtype, is_on, normal
 
 import samebits.torch as sbt
+from samebits.torch import _modes
+from samebits.torch._ops import recurrent_layer
 
 attend = F.scaled_dot_product_attention
 
@@ -45,6 +47,9 @@ CALLS = {
     "LSTM": lambda x, w: torch.cat(recur(torch.lstm, x[0], w, gates=4)),
     "GRU with the batch first": lambda x, w: recur(torch.gru, x[0], w, gates=3, batch_first=True)[0],
     "GRU of two layers": lambda x, w: torch.cat(recur(torch.gru, x[0], w, gates=3, layers=2)),
+    "LSTM with a square projection": lambda x, w: torch.lstm(
+        x[0], (w[None], w[None]), [w.repeat(4, 1), w.repeat(4, 1), w], False, 1, 0.0, False, False, False
+    )[0],
     "gelu": lambda x, w: F.gelu(x) + F.gelu(x, approximate="tanh"),
     "activations": lambda x, w: F.silu(x) + F.relu(x).sqrt() + x.sigmoid().rsqrt() + x.tanh().exp(),
     "activation in place": lambda x, w: (y := x.clone(), F.relu(y, True), F.silu(y, inplace=True))[0],
@@ -64,6 +69,7 @@ CALLS = {
     "attention in groups": lambda x, w: attend(x, x[:, :2], x[:, 2:], enable_gqa=True),
     "attention that broadcasts": lambda x, w: attend(x, x[:1, :1], x[1:, :1]),
     "attention of three dims": lambda x, w: attend(x[0], x[1], x[1]),
+    "attention to no keys": lambda x, w: attend(x / 0, x[:, :, :0], x[:, :, :0]),
 }
 
 
@@ -79,6 +85,75 @@ def test_bits_dtype_and_layout_do_not_depend_on_the_grad_mode(name, dtype):
                 got = CALLS[name](x, w)
             assert_same_bits(got, expected)
             assert got.stride() == expected.stride()
+
+
+@pytest.mark.parametrize(
+    "name", ["linear", "layer norm", "batch norm", "max pool", "attention", "LSTM", "GRU of two layers"]
+)
+def test_a_shortcut_keeps_its_own_ops_from_the_dispatch_mode(name, monkeypatch):
+    """Fails if torch's guard comes to act only when it is entered, or if a shortcut always declines."""
+    x, w = normal(2, 4, 6, 6), normal(6, 6)
+    seen, run = [], _modes.DispatchMode._run
+    monkeypatch.setattr(
+        _modes.DispatchMode, "_run", lambda mode, op, *rest: seen.append(str(op)) or run(mode, op, *rest)
+    )
+    with sbt.invariant():
+        CALLS[name](x, w)
+        with_gradients, seen = seen, []
+        with torch.no_grad():
+            CALLS[name](x, w)
+    making_arguments = {
+        "aten.abs.default",
+        "aten.new_ones.default",
+        "aten.permute.default",
+        "aten.repeat.default",
+    }
+    assert set(seen) <= making_arguments
+    assert not set(with_gradients) <= making_arguments
+
+
+BAD_CALLS = {
+    "a stride of 0": (RuntimeError, lambda x: F.max_pool2d(x, 2, 0)),
+    "a number for a flag": (TypeError, lambda x: F.max_pool2d(x, 2, ceil_mode=3)),
+    "too much padding": (RuntimeError, lambda x: F.max_pool2d(x, 2, padding=2)),
+    "lists for statistics": (TypeError, lambda x: F.batch_norm(x, [0.0] * 4, [1.0] * 4)),
+    "a number for a weight": (TypeError, lambda x: F.layer_norm(x, (6,), 2.0)),
+}
+
+
+@pytest.mark.parametrize("grad", [True, False])
+@pytest.mark.parametrize("name", BAD_CALLS)
+def test_errors_do_not_depend_on_the_grad_mode_and_leave_the_mode_on(name, grad):
+    error, call = BAD_CALLS[name]
+    with torch.set_grad_enabled(grad), sbt.invariant():
+        with pytest.raises(error) as caught:
+            call(normal(2, 4, 6, 6))
+        assert caught.tb is not None and is_on()  # even while the traceback holds the frames
+
+
+@sbt.invariant()
+def test_results_that_are_no_views_in_stock_torch_are_none_here():
+    """torch refuses `detach_` on a view, and with gradients any change to one that was made without them."""
+    x, w = normal(2, 4, 6, 6), normal(6, 6)
+    with torch.no_grad():
+        results = [
+            *recur(torch.lstm, x[0], w, gates=4),
+            *recur(torch.gru, x[0], w, gates=3),
+            F.max_pool2d(x.contiguous(memory_format=torch.channels_last), 2),
+        ]
+    shift = torch.zeros((), requires_grad=True)
+    for result in results:
+        result.detach_().add_(shift).sum().backward()
+    assert shift.grad == sum(result.numel() for result in results)
+
+
+@sbt.invariant()
+def test_a_later_layer_too_wide_for_the_kernel_stays_in_the_mode(monkeypatch):
+    monkeypatch.setattr(recurrent_layer, "_MOST_FUSED_FEATURES", 40)
+    layers, x = torch.nn.GRU(3, 32, 2, bidirectional=True), normal(5, 2, 3)
+    expected = layers(x)[0]
+    with torch.no_grad():
+        assert_same_bits(layers(x)[0], expected)
 
 
 @pytest.mark.parametrize("grad", [True, False])

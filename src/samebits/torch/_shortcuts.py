@@ -2,7 +2,8 @@
 
 Reaching a handler through the dispatch mode costs several microseconds for each op, and one call such as
 `linear` is four or five ops. A shortcut takes the public function's arguments and runs with the modes off. It
-returns NotImplemented, or raises, to leave the call to the ordinary route.
+returns NotImplemented, or raises, to leave the call to the ordinary route. It may accept an argument that
+torch would refuse for its type alone, such as an integer of more than 64 bits.
 """
 
 from collections.abc import Sequence
@@ -119,9 +120,10 @@ def _max_pool(
     x: Tensor, taps: Any, /, stride: Any, padding: Any, dilation: Any, ceil_mode: bool, return_indices: bool
 ) -> Tensor:
     """The ordinary route works out indices that nothing will read."""
-    if return_indices or x.ndim != 4 or x.dtype not in FLOATS:
+    if return_indices or x.ndim != 4 or x.dtype not in FLOATS or stride == 0 or type(ceil_mode) is not bool:
         return NotImplemented
-    return pooling.maximum_alone(2, x, taps, () if stride is None else stride, padding, dilation, ceil_mode)
+    y = pooling.maximum_alone(2, x, taps, () if stride is None else stride, padding, dilation, ceil_mode)
+    return y.detach()  # with channels last it is a view, which could not be changed later with gradients
 
 
 def _dropout(x: Tensor, /, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
@@ -141,7 +143,7 @@ def _attention(
     enable_gqa: bool = False,
 ) -> Tensor:
     """Only where torch would pick its fused route, whose result is laid out as ours is."""
-    if dropout_p or k.shape != v.shape or not (enable_gqa or q.shape[1] == k.shape[1]):
+    if dropout_p or k.shape != v.shape or k.numel() == 0 or not (enable_gqa or q.shape[1] == k.shape[1]):
         return NotImplemented
     if attn_mask is not None and (
         is_causal or attn_mask.ndim not in (2, 4) or attn_mask.dtype not in (torch.bool, q.dtype)
@@ -182,4 +184,6 @@ _SHORTCUTS: dict[Any, Handler] = {
 }
 
 # After one of these errors, the ordinary route gives it in torch's own terms, or covers the case.
-try_shortcut = _internals.shortcuts(_SHORTCUTS, (ValueError, TypeError, IndexError, Unsupported)).run
+_DECLINED = (ValueError, TypeError, IndexError, AttributeError, Unsupported)
+
+try_shortcut = _internals.shortcuts(_SHORTCUTS, _DECLINED).run

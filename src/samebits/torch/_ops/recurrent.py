@@ -79,17 +79,22 @@ def fused_layers(x: Tensor, state: Any, parameters: Any, /, *options: Any) -> An
     if not isinstance(parameters, list) or len(options) != 6:
         return NotImplemented
     has_bias, count, dropout_p, training, bidirectional, batch_first = options
+    each = 4 if has_bias else 2
+    if len(parameters) != each * count * (2 if bidirectional else 1):  # there are projections
+        return NotImplemented
     h, c = (state, None) if isinstance(state, Tensor) else state
-    if count == 1 and not bidirectional and has_bias and len(parameters) == 4 and x.numel() > 0:
+    if has_bias and len(parameters) == 4 and x.numel() > 0:
         # With one row, the general route would take as long as the kernel.
         x = x.transpose(0, 1) if batch_first else x
         y = _core.empty(x, (*x.shape[:-1], h.shape[-1]), _core.dtype_of(x))
         h, c = _core.recurrent(x, y, h[0], None if c is None else c[0], *parameters)
         y = y.transpose(0, 1) if batch_first else y
-        return (y, h[None]) if c is None else (y, h[None], c[None])
-    projected = c is not None and c.shape != h.shape
-    draws = count > 1 and training and dropout_p > 0
-    if draws or projected or not can_fuse([x, *parameters, h, h if c is None else c]):
+        # In place, since a view would refuse the `detach_` that users call on states.
+        return (y, h.unsqueeze_(0)) if c is None else (y, h.unsqueeze_(0), c.unsqueeze_(0))
+    # A later layer's input is as wide as its first weight.
+    if count > 1 and ((training and dropout_p > 0) or not can_fuse([parameters[-each]])):
+        return NotImplemented
+    if not can_fuse([x, *parameters, h, h if c is None else c]):
         return NotImplemented
     return _stack(x, None, state, parameters, *options)
 
