@@ -12,8 +12,8 @@ from native.programs import tool
 
 
 def sources(folder):
-    files = (path for path in (ROOT / folder).rglob("*") if path.is_file())
-    return {str(path.relative_to(ROOT)) for path in files if path.suffix not in (".pyc", ".so")}
+    files = (path for path in (ROOT / folder).rglob("*") if path.is_file() and path.suffix != ".so")
+    return {str(path.relative_to(ROOT)) for path in files if "__pycache__" not in path.parts}
 
 
 @pytest.fixture(scope="module")
