@@ -17,6 +17,7 @@ THIS_PYTHON = "{}.{}".format(*sys.version_info)
 
 # These would lead Python to the checkout, or NumPy and samebits to kernels that an emulated CPU lacks.
 _NOT_INHERITED = ("PYTHON", "SAMEBITS_", "OPENBLAS_", "NPY_")
+_DEVELOPMENT_BIN = Path(sys.executable).parent
 
 NUMPY_JOB = """
 import sys
@@ -69,7 +70,8 @@ class Environment:
         self.variables = {
             key: value for key, value in os.environ.items() if not key.startswith(_NOT_INHERITED)
         }
-        self.variables |= {"PATH": f"{self.bin}{os.pathsep}{os.defpath}", "TMPDIR": str(folder)}
+        path = [str(self.bin), *(part for part in os.get_exec_path() if Path(part) != _DEVELOPMENT_BIN)]
+        self.variables |= {"PATH": os.pathsep.join(path), "TMPDIR": str(folder)}
         if ccache := shutil.which("ccache"):
             # pip unpacks each source under a new name, so the cache must see relative paths.
             self.variables |= {
