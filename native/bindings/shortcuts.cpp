@@ -38,7 +38,7 @@ struct Shortcuts {
   [[nodiscard]] nb::object run(nb::handle function, const nb::tuple& args,
                                const std::optional<nb::dict>& kwargs) const {
     const nb::handle shortcut = PyDict_GetItem(table.ptr(), function.ptr());
-    const bool keywords = kwargs && kwargs->size() > 0;
+    const bool keywords = kwargs && nb::len(*kwargs) > 0;
     if (!shortcut || !std::ranges::all_of(conditions, holds) || !is_plain(args) ||
         (keywords && !is_plain(kwargs->values()))) {
       return nb::not_implemented();

@@ -210,9 +210,6 @@ no_subclass_hooks = torch._C.DisableTorchFunctionSubclass
 pack_padded = torch._pack_padded_sequence
 pad_packed = torch._pad_packed_sequence
 
-# The names under which torch.compile and checkpoint_wrapper hold the module that they wrap.
-WRAPPED_MODULE_NAMES = frozenset({"_orig_mod", "_checkpoint_wrapped_module"})
-
 _PAD_PACKED_CODE = inspect.unwrap(torch.nn.utils.rnn.pad_packed_sequence).__code__
 _REENTRANT_CODE = torch.utils.checkpoint.CheckpointFunction.forward.__code__
 _CHECKPOINT_CODE = inspect.unwrap(  # torch 2.14 moved the body to a function of its own

@@ -1,6 +1,6 @@
 """One direction of one LSTM or GRU layer: by the fused kernel, or with the same bits by ordinary ops."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
@@ -89,7 +89,7 @@ class _Fused(torch.autograd.Function):
                 saved.contiguous(), dy.flatten(0, -2), dh, dc, w_h, ctx.reverse, sizes
             )
             of_bias = cache(lambda: _core.sum(of_x, [0]))  # an LSTM's two biases have the same gradient
-            makers = (
+            makers: tuple[Callable[[], Any], ...] = (
                 lambda: _core.matmul(of_x, w_x.to(saved.dtype)).view(x.shape),
                 lambda: dh,
                 lambda: dc,
