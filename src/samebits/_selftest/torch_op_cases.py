@@ -62,6 +62,7 @@ _ARITHMETIC: dict[str, Recipe] = {
     "integer_tensors": lambda x: [x(37) * x.indices(3000, 37), x(37) / (x.indices(3000, 1) + 1)],
     "alpha": lambda x: [f(x(37), x(37), alpha=0.3) for f in (torch.add, torch.sub)],
     "addc": lambda x: [f(x(37), x(37), x(37), value=0.3) for f in (torch.addcmul, torch.addcdiv)],
+    "alpha_of_a_number": lambda x: [f(x(37), 0.7, alpha=0.3) for f in (torch.add, torch.sub)],
     "lerp": lambda x: [x(37).lerp(x(37), weight) for weight in (0.3, 0.7, x(37))],
     "clamp": lambda x: [x(37).clamp(-0.25, 0.75), x(37).clamp(x.small(37), x.positive(37))],
     "ldexp": lambda x: x(37).ldexp(x.indices(5, 37)),
@@ -109,6 +110,7 @@ _WITHOUT_GRADIENT: dict[str, Recipe] = {
     "power_sum": lambda x: [aten.linalg__powsum(x(37), 3), aten._foreach_powsum([x(37)], 3)],
     "euclidean": lambda x: aten._euclidean_dist(x(3, 19).float(), x(5, 19).float()),
     "grouped_mm": lambda x: aten._grouped_mm(x(2, 8, 16), x(2, 16, 8)),
+    "grouped_mm_offsets": lambda x: aten._grouped_mm(x(8, 16), x(2, 16, 8), torch.tensor([3, 8]).int()),
     "nanmedian": lambda x: x.special().nanmedian(),
     "batch_norm_forms": lambda x: [
         aten._native_batch_norm_legit.no_stats(x(3, 5, 7), x(5), x(5), True, 0.1, 1e-5)[0],
@@ -146,6 +148,9 @@ _MATMUL: dict[str, Recipe] = {
         for depth in (19, 3)
         for options in ({"is_causal": True}, {"attn_mask": x.flags(5, 7), "scale": 0.3})
     ],
+    "grouped_attention": lambda x: F.scaled_dot_product_attention(
+        x(1, 6, 5, 19), x(1, 2, 7, 19), x(1, 2, 7, 19), enable_gqa=True
+    ),
     "convolution": lambda x: [
         F.conv1d(x(2, 3, 19), x(5, 3, 4), x(5), dilation=2),
         F.conv2d(x(2, 4, 7, 9), x(6, 2, 3, 3), x(6), 2, 1, groups=2),
@@ -270,6 +275,16 @@ _INTERPOLATION: dict[str, Recipe] = {
     "affine_grid": lambda x: F.affine_grid(x(1, 2, 3), [1, 2, 5, 7], False),
 }
 
+
+def _resized_bytes(x: Inputs) -> Any:
+    image = x.indices(256, 1, 3, 9, 11).to(torch.uint8)
+    return [
+        F.interpolate(image, (5, 17), mode=mode, antialias=antialias)
+        for mode in ("bilinear", "bicubic")
+        for antialias in (False, True)
+    ]
+
+
 _SCATTER: dict[str, Recipe] = {
     "embedding": lambda x: F.embedding(x.indices(5, 37), x(5, 7), scale_grad_by_freq=True),
     "embedding_bag": lambda x: [
@@ -332,6 +347,7 @@ def _triangular(x: Inputs) -> Any:
 _FULL_PRECISION: dict[str, Recipe] = {
     "ctc": lambda x: _losses(F.ctc_loss, x(9, 2, 5).log_softmax(2), x.indices(4, 2, 3) + 1, [9, 7], [3, 2]),
     "cdist": lambda x: [torch.cdist(x(3, 19), x(5, 19), p) for p in (1, 2, 1.7)],
+    "cdist_largest": lambda x: torch.cdist(x(3, 19), x(5, 19), torch.inf),
     "pdist": lambda x: [F.pdist(x(5, 19), p) for p in (1, 2)],
     "qr": lambda x: torch.linalg.qr(x(7, 5)),
     "solve_triangular": lambda x: torch.linalg.solve_triangular(_triangular(x), x(5, 3), upper=True),
@@ -339,6 +355,22 @@ _FULL_PRECISION: dict[str, Recipe] = {
     "fourier_split": lambda x: torch.fft.rfft(x(540)),
     "stft": lambda x: x(67).stft(16, window=x.positive(16), return_complex=True),
     "complex": _complex,
+}
+
+# Without a graph, common calls skip the dispatcher.
+_SHORTCUTS: dict[str, Recipe] = {
+    name: torch.no_grad()(recipes[name])
+    for recipes, names in [
+        (_ACTIVATION, "gelu gelu_tanh relu silu softmax"),
+        (_ELEMENTARY, "rsqrt sigmoid tanh"),
+        (_ARITHMETIC, "add sub mul div numbers powers"),
+        (_MATMUL, "linear addmm attention grouped_attention"),
+        (_RECURRENT, "lstm gru"),
+        (_REDUCE, "mean"),
+        (_NORM, "layer_norm batch_norm"),
+        (_POOLING, "maximum"),
+    ]
+    for name in names.split()
 }
 
 CASES: list[Case] = [
@@ -355,4 +387,6 @@ CASES: list[Case] = [
     *with_gradients("loss", _LOSS),
     *with_gradients("full_precision", _FULL_PRECISION, FULL_FLOATS),
     *forward("no_gradient", _WITHOUT_GRADIENT),
+    *forward("interpolation", {"bytes": _resized_bytes}, FULL_FLOATS[:1]),
+    *forward("shortcut", _SHORTCUTS),
 ]

@@ -117,18 +117,21 @@ def _gradient_tree(x: Inputs) -> Any:
     return distributed.backward(model, loss, list(range(13)), micro_batch=1), model[0].grad
 
 
-def _stepped(kind: Any, x: Inputs, **options: Any) -> Any:
+def _stepped(kind: Any, x: Inputs, steps: int = 1, **options: Any) -> Any:
     weights = [nn.Parameter(x(37)) for _ in range(3)]
     for weight, form in zip(weights, ({}, {"foreach": True}, {"fused": True}), strict=True):
-        weight.grad = x(37)
-        nn.utils.clip_grad_norm_([weight], 3)
-        kind([weight], lr=0.3, weight_decay=0.1, **form, **options).step()
+        optimiser = kind([weight], lr=0.3, weight_decay=0.1, **form, **options)
+        for _ in range(steps):
+            weight.grad = x(37)
+            nn.utils.clip_grad_norm_([weight], 3)
+            optimiser.step()
     return weights
 
 
 # With these betas, the first step's powers are exact in any C library.
 _OPTIMISERS: dict[str, Recipe] = {
     "sgd": partial(_stepped, torch.optim.SGD, momentum=0.9, nesterov=True),
+    "sgd_later_steps": partial(_stepped, torch.optim.SGD, steps=3, momentum=0.9, dampening=0.3),
     "adagrad": partial(_stepped, torch.optim.Adagrad),
     "adam": partial(_stepped, torch.optim.Adam, betas=(0.9, 0.75), amsgrad=True),
     "adamw": partial(_stepped, torch.optim.AdamW, betas=(0.9, 0.75)),
