@@ -120,6 +120,14 @@ def test_bad_input_records_nothing(text, key, words, record):
     assert Path("l.db").read_bytes() == before
 
 
+def test_a_ledger_in_a_files_place_and_a_run_without_a_ledger_are_named(record, run):
+    record(DAY_ONE)
+    status, message = run("ledger", "record", "l.db", "--db", "l.db")
+    assert status == 2 and "l.db is a database" in message
+    status, message = run("ledger", "diff", "1", "2")
+    assert status == 2 and "name its ledger with --db" in message
+
+
 def test_flags_settle_other_kinds_of_time(record):
     record(DAY_ONE)
     assert record("date,ticker,p\n2024-01-01T23:00Z,A,1\n", "--timezone", "Europe/Paris")[0] == 1

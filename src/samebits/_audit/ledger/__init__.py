@@ -21,6 +21,8 @@ from samebits.reports import Report
 def _read_sheet(
     path: str, key: Sequence[str], ignore: Sequence[str], options: Options, notes: list[str]
 ) -> Sheet:
+    if is_database(path):
+        raise ValueError(f"{path} is a database, not a data file; a ledger goes after --db")
     if not key:
         raise ValueError("name the columns that identify a row, as in --key date or --key date,ticker")
     frame = as_frame(read(path, replace(options, keys=tuple(key)), notes))
@@ -65,6 +67,8 @@ def diff(
 ) -> Report:
     """Each side is a data file, a ledger, or the number of a run of `ledger`."""
     report = Report("ledger diff")
+    if not ledger and (runs := [side for side in sides if side.isdecimal() and not Path(side).exists()]):
+        raise ValueError(f"{runs[0]}: no such file; to compare run {runs[0]}, name its ledger with --db")
     # Closing any handle to a file drops this process's locks on it, so look before SQLite takes them.
     ledgers = list(filter(is_database, sides))
     with ExitStack() as stack:
