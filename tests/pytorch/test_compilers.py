@@ -9,6 +9,7 @@ from bits import assert_same_bits, same_bits
 from pytorch.support import is_on, normal
 from torch import nn
 
+import samebits as sb
 import samebits.torch as sbt
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning:torch._dynamo")
@@ -86,3 +87,14 @@ def test_a_block_inside_compiled_code_still_holds(model, enter):
     for _ in range(2):
         assert_same_bits(compiled(x), expected)
     assert not is_on()
+
+
+def test_export_is_refused_in_the_block_and_its_program_runs_there(model):
+    x = normal(5, 70)
+    with pytest.raises(sb.UnsupportedError, match=r"torch\.export"), sbt.invariant():
+        torch.export.export(model, (x,))
+    with pytest.raises(sb.UnsupportedError, match=r"torch\.export"):
+        torch.export.export(sbt.wrap(model), (x,))
+    exported = torch.export.export(model, (x,)).module()
+    assert_same_bits(with_block(exported)(x), with_block(model)(x))
+    assert not same_bits(exported(x), with_block(model)(x))

@@ -15,6 +15,7 @@ from samebits.torch._backward import GraphWatch
 from samebits.torch._internals import Op
 from samebits.torch._refusals import (
     OpenBlock,
+    export_error,
     foreign_device,
     higher_order_error,
     run_if_allowed,
@@ -66,6 +67,8 @@ class DispatchMode(_internals.BareDispatchMode):
     ) -> Any:
         kwargs = kwargs or _NO_KEYWORDS
         if types and any(map(_internals.unwraps_itself, types)):
+            if torch.compiler.is_exporting():
+                raise export_error()
             return NotImplemented  # the subclass unwraps itself, and its inner ops come back here
         if _internals.count_function_modes():  # as in a backward pass; they would see each `x.dtype` below
             with _internals.no_function_modes():

@@ -63,3 +63,10 @@ def higher_order_error(name: str) -> UnsupportedError:
         f"torch's higher-order op {name} {_routes.NO_KERNEL}{describe_callsite()}.\n"
         "Move it out of the block, or spell it in plain Python and tensor ops."
     )
+
+
+def export_error() -> UnsupportedError:
+    return UnsupportedError(
+        "torch.export cannot record samebits' kernels, and an exported program has stock bits.\n"
+        "Export the unwrapped model outside the block, and run the program's module() inside it."
+    )
