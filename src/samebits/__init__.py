@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from samebits._digest import digest
 from samebits._errors import UnsupportedError
-from samebits._lazy import lazy_names
+from samebits._lazy import claim, lazy_names
 from samebits._numpy_api import (
     cos,
     cumsum,
@@ -67,3 +67,4 @@ __all__ = [
     "testing",
     "var",
 ]
+claim(__name__)

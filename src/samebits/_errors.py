@@ -3,5 +3,3 @@
 
 class UnsupportedError(RuntimeError):
     """samebits cannot keep its promise for this op, dtype or device, and will not fall back silently."""
-
-    __module__ = "samebits"

@@ -1,5 +1,6 @@
-"""A saved model names samebits only by a public name, and opens as a wrapped model."""
+"""A pickle names samebits only by its public names, and a saved wrapped model opens as one."""
 
+import importlib
 import io
 import pickle
 
@@ -11,6 +12,19 @@ import samebits.torch as sbt
 
 # wrap(torch.nn.Softmax(0), ["linalg_svd"]), but for the module's own state, whose form is torch's.
 STORED = b"csamebits.torch\nwrap\n(ctorch.nn\nSoftmax\n(I0\ntR(lVlinalg_svd\natR."
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["", ".random", ".reports", ".testing", ".torch", ".torch.data", ".torch.distributed", ".torch.rnn"],
+)
+def test_public_functions_and_classes_are_pickled_by_their_public_names(path):
+    module = importlib.import_module(f"samebits{path}")
+    for name in module.__all__:
+        if callable(value := getattr(module, name)):
+            stored = pickle.dumps(value, protocol=0)
+            assert stored.startswith(f"csamebits{path}\n{name}\n".encode())
+            assert pickle.loads(stored) is value
 
 
 def test_a_stored_wrapped_model_opens_with_its_allowances():

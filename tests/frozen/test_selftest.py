@@ -144,6 +144,11 @@ def test_the_tool_adds_lines_but_changes_none_unless_forced(few_cases):
         assert few_cases.read_text() == good
 
 
+def home_of(function):
+    """Where it is defined. The `__module__` of a public function is its package."""
+    return getattr(function, "__globals__", {}).get("__name__", getattr(function, "__module__", None))
+
+
 def definitions():
     """Every function of the core, of `_ops`, of the NumPy API and of the streams, by its owner."""
 
@@ -154,7 +159,7 @@ def definitions():
             if not name.startswith("_")
             and not isinstance(value, type)
             and getattr(value, "__annotations__", {}).get("return") is not Term  # a part of a formula
-            and (isinstance(value, _core.Formula) or getattr(value, "__module__", None) == module.__name__)
+            and (isinstance(value, _core.Formula) or home_of(value) == module.__name__)
         ]
 
     families = {module.name for module in pkgutil.iter_modules(_ops.__path__)} - {"arrays", "registry"}
@@ -178,8 +183,12 @@ def test_every_definition_has_a_case():
 
 
 def test_a_family_without_cases_is_noticed():
-    assert unreached("adam/", "activation/mish/", "random/exponential/", "random/without_replacement/") == [
+    left_out = (
+        "adam/ numpy/erf/ numpy/integers/ activation/mish/ random/exponential/ random/without_replacement/"
+    )
+    assert unreached(*left_out.split()) == [
         "samebits._core.adam",
+        "samebits._numpy_api.erf",
         "samebits._ops.activation.mish",
         "samebits.random._draw.exponential",
         "samebits.random._draw.without_replacement",

@@ -1,5 +1,7 @@
 """Named, stateless random streams. docs/random.md defines every value."""
 
+from samebits._lazy import claim
 from samebits.random._stream import Stream
 
 __all__ = ["Stream"]
+claim(__name__)

@@ -26,8 +26,6 @@ class Stream:
     `shape`.
     """
 
-    __module__ = "samebits.random"
-
     seed: int
 
     def __post_init__(self) -> None:

@@ -13,7 +13,7 @@ with _extras.needs("tensorflow", "samebits.tensorflow"):
 
     _extras.check_release(_keras)
 
-from samebits._lazy import lazy_names
+from samebits._lazy import claim, lazy_names
 from samebits.tensorflow._function import function
 
 if TYPE_CHECKING:
@@ -26,3 +26,4 @@ __getattr__, __dir__ = lazy_names(
 )
 
 __all__ = ["data", "function", "locate", "random", "wrap"]
+claim(__name__)

@@ -142,6 +142,3 @@ def function(fn: Any = ..., *, input_signature: Sequence[Any] | None = None, aut
     if fn is ...:
         return functools.partial(function, input_signature=input_signature, autograph=autograph)
     return Function(fn, input_signature, autograph)
-
-
-function.__module__ = "samebits.tensorflow"  # so that pickles hold the public name

@@ -37,9 +37,6 @@ def wrap(model: _M) -> _M:
     return wrapped
 
 
-wrap.__module__ = "samebits.tensorflow"  # so that pickles hold the public name
-
-
 class _Traces:
     """One model's traces. Stock Keras runs a call eagerly, so they last only until an attribute is set."""
 

@@ -9,7 +9,7 @@ with _extras.needs("torch", "samebits.torch"):
 
     _extras.check_release(_torch)
 
-from samebits._lazy import lazy_names
+from samebits._lazy import claim, lazy_names
 from samebits.torch._block import invariant
 from samebits.torch._wrap import wrap
 
@@ -28,3 +28,4 @@ __getattr__, __dir__ = lazy_names(
 )
 
 __all__ = ["data", "distributed", "invariant", "locate", "rnn", "seeded", "wrap"]
+claim(__name__)

@@ -34,9 +34,6 @@ def wrap(model: _M, allow: Iterable[str] = ()) -> _M:
     return cast(_M, wrapped)
 
 
-wrap.__module__ = "samebits.torch"  # pickles hold this path
-
-
 def _subclass(base: type[Module], original: Module, block: invariant) -> type[Module]:
     # Libraries look a model's class up by name and module, so the subclass keeps both.
     members: dict[str, Any] = {

@@ -35,8 +35,6 @@ class seeded:
     feature"}`.
     """
 
-    __module__ = "samebits.torch"
-
     def __init__(
         self,
         model: nn.Module,
