@@ -20,7 +20,7 @@ EXTRAS = {
 
 # The oldest and the newest minor release that the tests have passed on.
 TESTED = {
-    "torch": ((2, 13), (2, 14)),
+    "torch": ((2, 13), (2, 16)),
     "tensorflow": ((2, 22), (2, 22)),
     "keras": ((3, 16), (3, 16)),
 }

@@ -74,7 +74,7 @@ def test_an_older_release_is_refused(name, version):
 
 @pytest.mark.parametrize(
     ("name", "version"),
-    [("torch", "2.13.0a0+git1"), ("torch", "2.14.9+cu130"), ("tensorflow", "2.22.1"), ("keras", "3.16.0")],
+    [("torch", "2.13.0a0+git1"), ("torch", "2.16.9+cu130"), ("tensorflow", "2.22.1"), ("keras", "3.16.0")],
 )
 def test_a_tested_release_passes_in_silence(name, version):
     with warnings.catch_warnings(record=True, action="always") as caught:
@@ -84,7 +84,7 @@ def test_a_tested_release_passes_in_silence(name, version):
 
 @pytest.mark.parametrize(
     ("name", "version"),
-    [("torch", "2.15.0.dev1"), ("torch", "2.100.0"), ("tensorflow", "3.0.0"), ("keras", "3.17.0")],
+    [("torch", "2.17.0.dev1"), ("torch", "2.100.0"), ("tensorflow", "3.0.0"), ("keras", "3.17.0")],
 )
 def test_a_newer_release_gets_one_warning(name, version):
     advice = f"samebits selftest --{'torch' if name == 'torch' else 'tensorflow'}$"

@@ -84,7 +84,8 @@ def _from_keras(path: str) -> Target:
 
 
 def _from_hub(name: str) -> Target:
-    if not Path(name).is_dir() and (Path(name).exists() or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name)):
+    is_file = Path(name).exists() or name.endswith((".pt", ".pth", ".ckpt", ".safetensors", ".onnx"))
+    if not Path(name).is_dir() and (is_file or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name)):
         raise ValueError(f"{name!r} is not file.py:function, a .keras file, or a Hugging Face name or folder")
     with needs("transformers", "a Hugging Face model"):
         import torch
