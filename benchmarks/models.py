@@ -30,7 +30,8 @@ def _times(name: str, rounds: int) -> list[str]:
     for count in (2, 1):
         with threads(count):
             times = race({"ours": work, "stock": work}, rounds, inside={"ours": sbt.invariant()})
-        cells += [f"{times['ours'] / times['stock']:.2f}", f"{1e3 * times['ours']:.3g}"]
+        milliseconds = 1e3 * times["ours"]
+        cells += [f"{times['ours'] / times['stock']:.2f}", f"{float(f'{milliseconds:.3g}'):,g}"]
     return cells
 
 

@@ -76,7 +76,7 @@ template <class T, class S, int kRows>
 void multiply_by_columns(const T* a, int64_t a_stride, const S* b, const Matrix& shape, T* c,
                          int64_t c_stride) {
   using Tile = ColumnTile<T, kRows>;
-  constexpr int64_t kAhead = 1024 / sizeof(S);
+  constexpr int64_t kLine = 64 / sizeof(S), kAhead = 4 * kLine;
   const int64_t b_stride = shape.col_stride, whole = shape.rows / Tile::kStep * Tile::kStep;
   const int rest = static_cast<int>(shape.rows - whole);
   T last_terms[kRows][Tile::kStep] = {};  // trailing zeros change no chain
@@ -92,10 +92,12 @@ void multiply_by_columns(const T* a, int64_t a_stride, const S* b, const Matrix&
     for (int64_t k = 0; k < whole; k += Tile::kStep) {
       // Near the end of these columns, fetch the start of the next.
       const int64_t ahead = k + kAhead < whole ? kAhead : kAhead - whole + Tile::kCols * b_stride;
-      tile.advance(a + k, a_stride, [&](int j, int term) SB_LAMBDA {
-        if (term == 0) prefetch(column[j] + k, ahead);
-        return load_as<T>(column[j] + k + term);
-      });
+      if (k % kLine == 0) {
+        SB_UNROLL
+        for (const S* values : column) prefetch(values + k, ahead);
+      }
+      tile.advance(a + k, a_stride,
+                   [&](int j, int term) SB_LAMBDA { return load_as<T>(column[j] + k + term); });
     }
     if (rest > 0) {
       tile.advance(last_terms[0], Tile::kStep, [&](int j, int term) SB_LAMBDA {

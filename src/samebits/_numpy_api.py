@@ -66,6 +66,9 @@ def matmul(a: ArrayLike, b: ArrayLike, accumulate: Literal["float64"] | None = N
     """Like `np.matmul`. With `accumulate="float64"` the chains run in float64 and are rounded once."""
     if accumulate is not None and accumulate not in ("float64", np.float64):
         raise ValueError(f"accumulate must be None or 'float64', not {accumulate!r}")
+    if type(a) is np.ndarray and type(b) is np.ndarray and a.dtype is b.dtype and a.dtype.char in _FLOATS:
+        # With one row, the checks below would take a twentieth of the time.
+        return _scalar_if_0d(_core.matmul(a, b, None, accumulate is not None))
     left, right = _array(a), _array(b)
     dtype = np.promote_types(left.dtype, right.dtype)
     code = _float_code(dtype)

@@ -105,6 +105,7 @@ def test_snoop_on_a_hugging_face_name(capsys):
         ("snoop features.py:honest clean.csv --html clean.csv", "would overwrite"),
         ("check features.py:centred", "give a data file"),
         ("check clean.csv x.npy", "is not file.py:function"),
+        ("check absent.pt x.npy", "is not file.py:function"),
         ("locate features.py:centred x.npy", "neither torch nor TensorFlow"),
     ],
 )
