@@ -1,7 +1,6 @@
 """One direction of one LSTM or GRU layer: by the fused kernel, or with the same bits by ordinary ops."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
@@ -88,15 +87,17 @@ class _Fused(torch.autograd.Function):
             of_x, of_h, dh, dc = _core.recurrent_backward(
                 saved.contiguous(), dy.flatten(0, -2), dh, dc, w_h, ctx.reverse, sizes
             )
-            of_bias = cache(lambda: _core.sum(of_x, [0]))  # an LSTM's two biases have the same gradient
+            # An LSTM's two biases have the same gradient.
+            of_bias: Any = _core.sum(of_x, [0]) if wanted[5] else None
+            shared = of_h is of_x and wanted[5]
             makers: tuple[Callable[[], Any], ...] = (
                 lambda: _core.matmul(of_x, w_x.to(saved.dtype)).view(x.shape),
                 lambda: dh,
                 lambda: dc,
                 lambda: _core.matmul(of_x.T, x.flatten(0, -2).to(saved.dtype)),
                 lambda: _core.matmul(of_h.T, saved[:, : h.shape[1]]),
-                of_bias,
-                lambda: of_bias().clone() if of_h is of_x else _core.sum(of_h, [0]),
+                lambda: of_bias,
+                lambda: of_bias.clone() if shared else _core.sum(of_h, [0]),
             )
             return (
                 None,
