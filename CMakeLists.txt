@@ -36,16 +36,18 @@ endif()
 
 # These come after the user's own flags: a fused multiply-add that the source does not spell out changes bits.
 add_compile_options(-ffp-contract=off -fno-fast-math -fno-math-errno -Wall -Wextra -Wno-psabi)
-include_directories(native)
+# The formulas in native/math include "simd/simd.h". A GPU thread takes its width-1 case.
+include_directories(native native/cpu)
 find_package(Threads REQUIRED)
 
 # The core knows nothing of Python.
-file(GLOB core_sources CONFIGURE_DEPENDS native/drivers/*.cpp native/runtime/*.cpp)
+file(GLOB core_sources CONFIGURE_DEPENDS native/cpu/drivers/*.cpp native/cpu/runtime/*.cpp)
 add_library(core STATIC ${core_sources})
 target_link_libraries(core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
+file(GLOB kernel_sources CONFIGURE_DEPENDS native/cpu/kernels/*.cpp)
 function(add_instruction_set name)
-  add_library(kernels_${name} OBJECT native/kernels/table.cpp)
+  add_library(kernels_${name} OBJECT ${kernel_sources})
   # GCC cannot follow values from one pass of a tile to the next, and warns about its own AVX-512 intrinsics.
   target_compile_options(kernels_${name} PRIVATE ${ARGN}
                          "$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized;-Wno-uninitialized>")
@@ -71,7 +73,28 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
                 OUTPUT_STRIP_TRAILING_WHITESPACE OUTPUT_VARIABLE nanobind_ROOT)
 find_package(nanobind CONFIG REQUIRED)
 
+# The primitives and plans know nothing of Python either. Their code runs once a call, not once an element.
+file(GLOB plan_sources CONFIGURE_DEPENDS native/ops/*.cpp native/graph/*.cpp)
+add_library(plans STATIC ${plan_sources})
+target_compile_options(plans PRIVATE -O2)
+target_link_libraries(plans PUBLIC core cuda_launches)
+
+# The GPU's kernels are compiled where they run, so the extension carries their source.
+file(GLOB kernel_headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/native native/cuda/kernels/*.h native/math/*.h)
+list(APPEND kernel_headers base/exact.h base/types.h cpu/simd/scalar.h cpu/simd/simd.h)
+list(TRANSFORM kernel_headers PREPEND native/ OUTPUT_VARIABLE kernel_paths)
+add_custom_command(OUTPUT kernel_sources.cpp DEPENDS native/cuda/embed.cmake ${kernel_paths} VERBATIM
+                   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/native "-DFILES=${kernel_headers}"
+                           -DOUTPUT=kernel_sources.cpp -P ${PROJECT_SOURCE_DIR}/native/cuda/embed.cmake)
+file(GLOB launch_sources CONFIGURE_DEPENDS native/cuda/drivers/*.cpp native/cuda/runtime/*.cpp)
+add_library(cuda_launches STATIC ${launch_sources} kernel_sources.cpp)
+target_compile_options(cuda_launches PRIVATE -O1)
+target_link_libraries(cuda_launches PUBLIC ${CMAKE_DL_LIBS})
+set_target_properties(cuda_launches PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+set_source_files_properties(kernel_sources.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 file(GLOB binding_sources CONFIGURE_DEPENDS native/bindings/*.cpp)
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
-target_link_libraries(_core PRIVATE core)
+target_include_directories(_core SYSTEM PRIVATE native/third_party)
+target_link_libraries(_core PRIVATE plans)
 install(TARGETS _core LIBRARY DESTINATION samebits)

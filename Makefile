@@ -5,26 +5,30 @@ BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 
 PYTEST := "$(BIN)/python" -m pytest
-CXX_FILES := $(shell find native tests/native benchmarks -name '*.cpp' -o -name '*.h')
+CXX_FILES := $(shell find native tests/native tests/cuda benchmarks -name third_party -prune -o \( -name '*.cpp' -o -name '*.h' \) -print)
 BUILT := $(VENV)/.built
 FOR_TESTS := $(BUILT) $(VENV)/.test-packages
 FOR_LINT := $(VENV)/.lint-packages
 
-.PHONY: demo install test test-main test-tf test-native test-install test-install-all test-slow
-.PHONY: bench lint lint-python lint-native format clean
+.PHONY: demo install test test-main test-tf test-native test-cuda test-install test-install-all test-slow
+.PHONY: gpu bench lint lint-python lint-native format clean
 
 demo: $(BUILT)
 	@"$(BIN)/samebits" demo
 
 install: $(FOR_TESTS) $(FOR_LINT)
 
-test: test-main test-native test-tf test-install
+test: test-main test-native test-cuda test-tf test-install
 
 test-main: $(FOR_TESTS)
-	$(PYTEST) --ignore=tests/tf --ignore=tests/native --ignore=tests/install
+	$(PYTEST) --ignore=tests/tf --ignore=tests/native --ignore=tests/cuda --ignore=tests/install
 
 test-native: $(FOR_TESTS)
 	$(PYTEST) tests/native
+
+# It needs no GPU.
+test-cuda: $(FOR_TESTS)
+	$(PYTEST) tests/cuda
 
 # TensorFlow changes the floating-point settings of the process that imports it.
 test-tf: $(FOR_TESTS)
@@ -38,10 +42,15 @@ test-install-all: $(FOR_TESTS)
 	$(PYTEST) -m '' -rs tests/install
 
 test-slow: $(FOR_TESTS)
-	$(PYTEST) -m slow --ignore=tests/tf --ignore=tests/install
+	$(PYTEST) -m slow --ignore=tests/tf --ignore=tests/cuda --ignore=tests/install
+	$(PYTEST) -m slow tests/cuda
 	$(PYTEST) -m slow tests/tf
 
-bench: $(FOR_TESTS) $(VENV)/.bench-packages
+# For a machine with a GPU and no network, so it uses that machine's Python. `make gpu PARTS=selftest` runs one part.
+gpu:
+	$(PYTHON) tools/gpu.py $(PARTS)
+
+bench: $(FOR_TESTS)
 	"$(BIN)/python" -m benchmarks
 
 lint: lint-python lint-native
@@ -75,7 +84,7 @@ $(VENV)/.%-packages: $(wildcard requirements/*.txt) $(VENV)/.created
 
 # One pip at a time, even under -j.
 $(VENV)/.test-packages: | $(BUILT)
-$(VENV)/.lint-packages $(VENV)/.bench-packages: | $(VENV)/.test-packages
+$(VENV)/.lint-packages: | $(VENV)/.test-packages
 
 # Python sources are used in place. Listing folders too catches a deleted file.
 $(BUILT): $(VENV)/.demo-packages pyproject.toml CMakeLists.txt $(shell find native)

@@ -14,8 +14,10 @@ from benchmarks.timing import AVX2_ONLY
 SUITES = (
     "matmul",
     "rows",
+    "single_ops",
+    "rolling",
     "models",
-    "onnx_runtime",
+    "compiled",
     "keras_models",
     "random",
     "distributed",

@@ -51,10 +51,10 @@ def _snoop(table: pd.DataFrame) -> list[str]:
     return [f"{len(table):,}", str(report.runs), f"{inside:.1f}", f"{own:.1f}", f"{own / inside:.2f}"]
 
 
-def _record(file: Path, ledger: Path) -> str:
+def _record(file: Path, ledger: Path, key: str = "date", status: int = 0) -> str:
     start = time.process_time()
     with contextlib.redirect_stdout(io.StringIO()):
-        assert main(["ledger", "record", str(file), "--db", str(ledger), "--key", "date"]) == 0
+        assert main(["ledger", "record", str(file), "--db", str(ledger), "--key", key]) == status
     return f"{time.process_time() - start:.1f}"
 
 
@@ -75,6 +75,18 @@ def _ledger(rows: int) -> Iterator[list[str]]:
             ]
 
 
+def _wide_ledger(columns: int) -> Iterator[list[str]]:
+    values = np.random.default_rng(0).normal(size=(11, columns))
+    table = pd.DataFrame(values, pd.bdate_range("2024-01-01", periods=11, name="date")).add_prefix("e")
+    for form, save in (("Parquet", pd.DataFrame.to_parquet), ("CSV", pd.DataFrame.to_csv)):
+        with tempfile.TemporaryDirectory() as folder:
+            file, ledger, times = Path(folder, "day"), Path(folder, "ledger.db"), []
+            for day, status in ((table[:10], 0), (table, 0), (table + 1, 1)):
+                save(day, file)
+                times.append(_record(file, ledger, status=status))
+            yield [f"{columns:,}", form, *times]
+
+
 def run(rounds: int) -> None:
     """Each figure is one long run, so `rounds` is not used."""
     sizes = [int(size) for size in os.environ.get("SAMEBITS_BENCH_ROWS", "100000,1000000").split(",")]
@@ -87,4 +99,9 @@ def run(rounds: int) -> None:
         f"ledger record of {_COLUMNS} columns (CPU seconds)",
         ("rows", "file", "first run", "comparing run", "ledger MiB"),
         (line for size in sizes for line in _ledger(size)),
+    )
+    print_table(
+        "ledger record of 11 rows (CPU seconds)",
+        ("columns", "file", "first run", "comparing run", "all changed"),
+        (line for columns in (1536, 6144) for line in _wide_ledger(columns)),
     )

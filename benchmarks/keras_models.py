@@ -9,7 +9,7 @@ from keras import layers
 import samebits.tensorflow as sbtf
 from benchmarks.timing import print_table, race
 
-ROWS = (33, 1024)
+ROWS = (1, 33, 1024)
 WINDOW = (30, 5)
 
 

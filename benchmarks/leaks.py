@@ -5,7 +5,16 @@ from typing import Any
 
 import samebits as sb
 from benchmarks.timing import print_table
-from tests.audit.pipelines import HONEST, LEAKS, as_pipeline, prices, recurrent, transformer
+from tests.audit.pipelines import (
+    HONEST,
+    HONEST_SETUPS,
+    LEAKS,
+    LEAKY_SETUPS,
+    as_pipeline,
+    prices,
+    recurrent,
+    transformer,
+)
 
 _MARKETS = ("sp500", "nasdaq")
 _STOCK = {
@@ -35,10 +44,20 @@ def _verdicts(features: dict[str, Any]) -> Iterator[list[str]]:
         yield [name, *(" / ".join(dict.fromkeys(verdicts)) for verdicts in both)]
 
 
+def _setup_verdicts() -> Iterator[list[str]]:
+    for truth, setups in (("leaky", LEAKY_SETUPS), ("honest", HONEST_SETUPS)):
+        for name, (pipeline, data, options, *_) in setups.items():
+            alarms = sb.snoop(pipeline, data(), **options).alarms
+            yield [name, truth, ", ".join(alarm.kind for alarm in alarms) or "clean"]
+
+
 def main() -> None:
     leaks = {name: feature for name, (feature, *_) in LEAKS.items()}
     for title, features in (("Planted leaks", leaks), ("Honest pipelines", HONEST | _STOCK)):
         print_table(f"{title} (S&P 500 / NASDAQ)", ("pipeline", "snoop", "nullcheck"), _verdicts(features))
+    print_table(
+        "Joins, late values, forecasts and survivors", ("pipeline", "truth", "snoop"), _setup_verdicts()
+    )
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ def fma_peak(threads: int) -> float:
     """float32 GFLOP/s of a loop of independent fused multiply-adds, on this many threads at once."""
     with tempfile.TemporaryDirectory() as folder:
         program = Path(folder) / "peak"
-        compiler = [os.environ.get("CXX", "c++"), "-std=c++20", "-O2", f"-I{_HERE.parent / 'native'}"]
+        compiler = [os.environ.get("CXX", "c++"), "-std=c++20", "-O2", f"-I{_HERE.parent / 'native/cpu'}"]
         subprocess.run([*compiler, *_FLAGS[sb.info()["isa"]], _HERE / "peak.cpp", "-o", program], check=True)
         runs = [subprocess.Popen([program], stdout=subprocess.PIPE) for _ in range(threads)]
         return sum(float(run.communicate()[0]) for run in runs)

@@ -4,7 +4,6 @@ import multiprocessing
 import os
 import warnings
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
@@ -13,7 +12,7 @@ import transformers
 
 import samebits as sb
 import samebits.torch as sbt
-from benchmarks.timing import AVX2_ONLY, print_table, race, threads
+from benchmarks.timing import AVX2_ONLY, peak_megabytes, print_table, race, share_and_milliseconds, threads
 from benchmarks.workloads import WITHOUT_BFLOAT16_HARDWARE, WORKLOADS, Work
 
 
@@ -30,18 +29,13 @@ def _times(name: str, rounds: int) -> list[str]:
     for count in (2, 1):
         with threads(count):
             times = race({"ours": work, "stock": work}, rounds, inside={"ours": sbt.invariant()})
-        milliseconds = 1e3 * times["ours"]
-        cells += [f"{times['ours'] / times['stock']:.2f}", f"{float(f'{milliseconds:.3g}'):,g}"]
+        cells += share_and_milliseconds(times["ours"], times["stock"])
     return cells
 
 
-def _peak_memory(name: str, invariant: bool) -> int:
+def _peak_memory(name: str, invariant: bool) -> float:
     work = _build(name)
-    for _ in range(3):
-        (sbt.wrap(work) if invariant else work)()
-    # getrusage would report the parent's peak, if that is higher.
-    status = Path("/proc/self/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0])
+    return peak_megabytes(sbt.wrap(work) if invariant else work)
 
 
 def _in_fresh_process(function: Callable[..., Any], name: str, argument: object) -> Any:

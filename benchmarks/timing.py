@@ -4,6 +4,7 @@ import statistics
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
 
 import torch
 from threadpoolctl import threadpool_limits
@@ -64,6 +65,19 @@ def threads(count: int) -> Iterator[None]:
     sb.set_num_threads(count)
     with threadpool_limits(count, "blas"):
         yield
+
+
+def share_and_milliseconds(ours: float, peer: float) -> list[str]:
+    """Two cells of a table, from two times in seconds."""
+    return [f"{ours / peer:.2f}", f"{float(f'{1e3 * ours:.3g}'):,g}"]
+
+
+def peak_megabytes(work: Callable[[], object]) -> float:
+    """Of this process, after a few calls."""
+    for _ in range(3):
+        work()
+    # getrusage would report the parent's peak, if that is higher.
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

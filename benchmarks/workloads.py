@@ -10,6 +10,7 @@ from transformers import AutoModel, AutoModelForCausalLM, AutoModelForImageClass
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+RESNET = "microsoft/resnet-50"
 
 Work = Callable[[], Any]
 
@@ -31,23 +32,29 @@ def _prefill() -> Work:
     return partial(AutoModelForCausalLM.from_pretrained(SMOLLM, dtype=torch.bfloat16), tokens(1, 128))
 
 
-def _decoding(name: str, dtype: torch.dtype) -> Work:
-    model, ids = AutoModelForCausalLM.from_pretrained(name, dtype=dtype), tokens(1, 64)
-    cache = model(ids).past_key_values
+def next_token(model: Any, stepping: Any = None) -> Work:
+    """`model` reads 64 tokens. The work is one more, by `stepping` if that is given."""
+    ids = tokens(1, 65)
+    cache, last = model(ids).past_key_values, ids[:, -1:].clone()
+    cache.crop(-1)
 
-    def next_token() -> None:
-        model(ids[:, :1], past_key_values=cache)
+    def step() -> None:
+        (stepping or model)(last, past_key_values=cache)
         cache.crop(-1)
 
-    return next_token
+    return step
+
+
+def _decoding(name: str, dtype: torch.dtype) -> Work:
+    return next_token(AutoModelForCausalLM.from_pretrained(name, dtype=dtype))
 
 
 def _resnet() -> Work:
-    model = AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
+    model = AutoModelForImageClassification.from_pretrained(RESNET)
     return partial(model, torch.randn(8, 3, 224, 224))
 
 
-def _training(model: nn.Module, x: torch.Tensor, fused: bool = False) -> Work:
+def training_step(model: nn.Module, x: torch.Tensor, fused: bool = False) -> Work:
     optimiser = torch.optim.AdamW(model.train().parameters(), 1e-5, fused=fused)
 
     @torch.enable_grad()
@@ -60,16 +67,15 @@ def _training(model: nn.Module, x: torch.Tensor, fused: bool = False) -> Work:
 
 
 def _minilm_training(fused: bool) -> Work:
-    return _training(AutoModel.from_pretrained(MINILM), tokens(16, 64), fused)
+    return training_step(AutoModel.from_pretrained(MINILM), tokens(16, 64), fused)
 
 
-def _cnn_training() -> Work:
-    model = nn.Sequential(
+def cnn() -> nn.Module:
+    return nn.Sequential(
         *(nn.Conv2d(3, 32, 3, padding=1), nn.BatchNorm2d(32), nn.ReLU(), nn.MaxPool2d(2)),
         *(nn.Conv2d(32, 64, 3, padding=1), nn.BatchNorm2d(64), nn.ReLU(), nn.AdaptiveAvgPool2d(1)),
         *(nn.Flatten(), nn.Linear(64, 10)),
     )
-    return _training(model, torch.randn(64, 3, 32, 32))
 
 
 WITHOUT_BFLOAT16_HARDWARE = "SmolLM2 bfloat16, 128-token prefill, both sides held to AVX2"
@@ -92,7 +98,9 @@ WORKLOADS: dict[str, Callable[[], Work]] = {
     "resnet-50, 8 images": _resnet,
     "MiniLM training step, 16 x 64 tokens": partial(_minilm_training, False),
     "MiniLM training step, 16 x 64 tokens, fused AdamW": partial(_minilm_training, True),
-    "CNN training step, 64 images of 32 x 32": _cnn_training,
-    "LSTM 5 -> 64 training step, 256 rows": lambda: _training(nn.LSTM(5, 64), torch.randn(30, 256, 5)),
-    "LSTM 128 -> 256 training step, 64 rows": lambda: _training(nn.LSTM(128, 256), torch.randn(100, 64, 128)),
+    "CNN training step, 64 images of 32 x 32": lambda: training_step(cnn(), torch.randn(64, 3, 32, 32)),
+    "LSTM 5 -> 64 training step, 256 rows": lambda: training_step(nn.LSTM(5, 64), torch.randn(30, 256, 5)),
+    "LSTM 128 -> 256 training step, 64 rows": lambda: training_step(
+        nn.LSTM(128, 256), torch.randn(100, 64, 128)
+    ),
 }

@@ -16,7 +16,7 @@ from reference.elementary.formulas import FORMULAS, evaluate
 from reference.elementary.samples import boundary_values, random_arguments, special_arguments
 from variation import ISAS, using
 
-from samebits import _core
+from samebits._ops import primitives
 
 ODD = ["tanh", "erf", "erfinv", "sin", "tan", "asin", "atan", "sinh", "asinh", "atanh"]
 EVEN = ["cos", "cosh"]
@@ -44,7 +44,7 @@ def each_isa(request: pytest.FixtureRequest) -> Iterator[None]:
 
 
 def run(name: str, *arguments: np.ndarray) -> np.ndarray:
-    return getattr(_core, name)(*arguments)
+    return getattr(primitives, name)(*arguments)
 
 
 def arguments_for(name: str, dtype: np.dtype, count: int) -> list[np.ndarray]:
@@ -65,7 +65,7 @@ def assert_within_bound(name: str, *arguments: np.ndarray) -> None:
 
 
 def test_every_listed_function_has_a_definition() -> None:
-    header = (Path(__file__).parents[1] / "native/kernels/functions.h").read_text().replace("\\\n", "")
+    header = (Path(__file__).parents[1] / "native/math/functions.h").read_text().replace("\\\n", "")
     lists = " ".join(re.findall(r"#define SB_\w+_MATH\(X\)(.*)", header))
     assert set(re.findall(r"X\((\w+)\)", lists)) == set(DEFINITIONS)
 

@@ -1,4 +1,4 @@
-"""Write native/kernels/math/coefficients.h: every fitted or split constant of the elementary functions.
+"""Write native/math/coefficients.h: every fitted or split constant of the elementary functions.
 
 Run `python tools/coefficients.py`. The kernels include that header and the Python reference parses it.
 A changed coefficient changes result bits, and so the contract.
@@ -15,7 +15,7 @@ import gmpy2
 from gmpy2 import erf, erfc, exp, expm1, log, log1p, mpfr, sqrt
 from minimax import PRECISION, Function, Real, fit, round_to
 
-HEADER = Path(__file__).resolve().parents[1] / "native/kernels/math/coefficients.h"
+HEADER = Path(__file__).resolve().parents[1] / "native/math/coefficients.h"
 
 
 @dataclass(frozen=True)

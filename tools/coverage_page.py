@@ -8,8 +8,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import samebits.onnx._ops
 import samebits.tensorflow._ops
 import samebits.torch._ops  # noqa: F401 (each fills its table)
+from samebits.onnx._table import ENTRIES as ONNX
 from samebits.tensorflow._table import ENTRIES as TENSORFLOW
 from samebits.torch._table import COMPLEX
 from samebits.torch._table import ENTRIES as TORCH
@@ -38,8 +40,9 @@ def updated(page: str) -> str:
     blocks = [
         *section("PyTorch ops", TORCH),
         "### On complex tensors",
-        item("Besides those passed through", list(COMPLEX)),
+        item("Besides the exact ones", list(COMPLEX)),
         *section("TensorFlow ops", TENSORFLOW),
+        *section("ONNX ops", ONNX),
     ]
     return page[: page.index(MARKER)] + MARKER + "\n" + "\n\n".join(blocks) + "\n"
 

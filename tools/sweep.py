@@ -13,6 +13,7 @@ import numpy as np
 from scipy import special
 
 from samebits import _core
+from samebits._ops import primitives
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
@@ -31,17 +32,14 @@ def gated(gate: Reference) -> Reference:
     return lambda x: np.maximum(x, -1e300) * gate(x)
 
 
+# For the functions that NumPy and SciPy do not have under our name.
 REFERENCES: dict[str, Reference] = {
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "silu": gated(lambda x: 1 / (1 + np.exp(-x))),
     "gelu": gated(special.ndtr),
     "gelu_tanh": gated(lambda x: 1 / (1 + np.exp(-np.sqrt(8 / np.pi) * (x + 0.044715 * x * x * x)))),
     "softplus": lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.minimum(abs(x), 200))),
-    "erf": special.erf,
-    "erfc": special.erfc,
-    "erfinv": special.erfinv,
     "lgamma": lambda x: np.where(np.isinf(x), np.inf, special.gammaln(x)),
-    "digamma": special.digamma,
 }
 # f(-x) / f(x), where symmetry saves half of the reference's work. The kernel still meets both signs.
 PARITY = dict.fromkeys(["tanh", "erf", "erfinv", "sin", "tan", "asin", "atan", "sinh", "asinh", "atanh"], -1)
@@ -66,7 +64,8 @@ def block_error(results: np.ndarray, true: np.ndarray, absolute: bool) -> tuple[
 
 def sweep(name: str) -> tuple[float, Arguments]:
     """Return the worst error over every float32, and where it is."""
-    kernel, reference = getattr(_core, name), REFERENCES.get(name) or getattr(np, name)
+    kernel = getattr(primitives, name)
+    reference = REFERENCES.get(name) or getattr(np, name, None) or getattr(special, name)
     offsets, results = np.arange(BLOCK, dtype=np.uint32), np.empty(BLOCK, np.float32)
     worst, where = 0.0, np.zeros(1, np.float32)
     for start in range(0, 1 << 31, BLOCK):
@@ -97,7 +96,7 @@ def sample(name: str, dtype: np.dtype, count: int) -> tuple[float, Arguments]:
     """Return the worst error over the special values and that many random arguments, and where it is."""
     parts = zip(special_arguments(name, dtype), random_arguments(name, dtype, count, seed=1), strict=True)
     arguments = [np.concatenate(part) for part in parts]
-    error = errors(name, getattr(_core, name)(*arguments), *arguments)
+    error = errors(name, getattr(primitives, name)(*arguments), *arguments)
     return error.max(), [argument[[error.argmax()]] for argument in arguments]
 
 

@@ -2,36 +2,41 @@
 
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/string.h>
-#include <nanobind/stl/vector.h>
 
 #include <sys/mman.h>
 
 #include <bit>
 #include <cstring>
-#include <stdexcept>
-#include <vector>
+#include <deque>
+#include <optional>
 
-#include "bindings/checks.h"
+#include <dlpack/dlpack.h>
+
+#include "bindings/families.h"
+#include "cuda/runtime/launch.h"
+#include "ops/checks.h"
 
 namespace sb {
-namespace {
 
 constexpr int kDTypeCount = static_cast<int>(DType::count);
 
-// The start of DLPack's C exchange table, version 1.
-struct ExchangeTable {
-  uint32_t major, minor;
-  const ExchangeTable* older;  // this and the version keep their places in every version
-  const void* unused[3];
-  int (*borrow)(void* object, nb::dlpack::dltensor* out);
+// These references are never dropped, so nothing runs when the interpreter is already gone.
+struct Framework {
+  PyTypeObject* type;
+  const DLPackExchangeAPI* exchange;
+  nb::handle allocators[kDTypeCount], allocators_beside[kDTypeCount];
 };
 
-// These references are never dropped, so nothing runs when the interpreter is already gone.
-struct TensorKind {
-  PyTypeObject* type = nullptr;
-  const ExchangeTable* exchange = nullptr;
-  nb::handle allocators[kDTypeCount];
-} tensors;
+namespace {
+
+std::deque<Framework> frameworks;  // NOLINT(bugprone-throwing-static-initialization): only without memory
+
+const Framework* framework_of(nb::handle object) {
+  for (const Framework& framework : frameworks) {
+    if (PyObject_TypeCheck(object.ptr(), framework.type)) return &framework;
+  }
+  return nullptr;
+}
 
 struct NumpyKind {
   nb::handle ndarray, generic, empty, dtype;
@@ -54,7 +59,7 @@ std::optional<DType> find_dtype(char kind, int64_t size) {
   }
 }
 
-char kind_of_dlpack(nb::dlpack::dtype dtype) {
+char kind_of_dlpack(DLDataType dtype) {
   constexpr char kKinds[] = "iuf?B?b";
   return dtype.code < sizeof kKinds - 1 && dtype.lanes == 1 ? kKinds[dtype.code] : '?';
 }
@@ -68,11 +73,6 @@ char kind_of_format(const char* format) {
   if (std::strchr("bhilq", format[0])) return 'i';
   if (std::strchr("BHILQ", format[0])) return 'u';
   return format[0] == '?' ? 'b' : '?';
-}
-
-void check_rank(int ndim) {
-  // One axis is kept spare, for the matrix that a vector becomes.
-  if (ndim >= kMaxDims) fail("arrays can have at most ", kMaxDims - 1, " dimensions, not ", ndim);
 }
 
 nb::object to_tuple(const Dims& values, int64_t scale = 1) {
@@ -97,32 +97,6 @@ nb::handle numpy_dtype(DType dtype) {
   return cached;
 }
 
-[[noreturn]] void out_of_memory(const Dims& shape, DType dtype) {
-  PyErr_SetString(PyExc_MemoryError,
-                  join("cannot allocate a ", name_of(dtype), " result of shape ", shape).c_str());
-  throw nb::python_error();
-}
-
-nb::object allocate(bool tensor, const Dims& shape, DType dtype, const Dims* strides) {
-  int64_t bytes = size_of(dtype);
-  for (const int64_t size : shape) {
-    if (__builtin_mul_overflow(bytes, std::max<int64_t>(size, 1), &bytes)) out_of_memory(shape, dtype);
-  }
-  if (!tensor) {
-    if (!strides) return numpy.empty(to_tuple(shape), numpy_dtype(dtype));
-    return numpy.ndarray(to_tuple(shape), numpy_dtype(dtype), nb::none(), 0,
-                         to_tuple(*strides, size_of(dtype)));
-  }
-  try {
-    return tensors.allocators[static_cast<int>(dtype)](to_tuple(shape),
-                                                       to_tuple(strides ? *strides : dense_strides(shape)));
-  } catch (const nb::python_error& error) {
-    if (error.matches(PyExc_RuntimeError) && std::strstr(error.what(), "allocate"))
-      out_of_memory(shape, dtype);
-    throw;
-  }
-}
-
 // Fresh memory is far cheaper to fault in by huge pages. NumPy asks for them itself; torch does not.
 void ask_for_huge_pages([[maybe_unused]] const View& result) {
 #if defined(MADV_HUGEPAGE)
@@ -134,18 +108,24 @@ void ask_for_huge_pages([[maybe_unused]] const View& result) {
 #endif
 }
 
-void register_tensors(nb::type_object type, nb::handle exchange, const nb::dict& allocators) {
-  const auto* table =
-      static_cast<const ExchangeTable*>(PyCapsule_GetPointer(exchange.ptr(), "dlpack_exchange_api"));
-  if (!table) throw nb::python_error();
-  while (table->major > 1 && table->older) table = table->older;
-  if (table->major != 1 || !table->borrow)
-    fail("cannot borrow tensors through DLPack version ", table->major);
-  tensors.exchange = table;
-  for (const auto [dtype, allocator] : allocators) {
-    tensors.allocators[static_cast<int>(nb::cast<DType>(dtype))] = allocator.inc_ref();
+void register_tensors(nb::type_object type, nb::handle exchange, const nb::dict& allocators,
+                      const nb::dict& allocators_beside) {
+  const auto* header = static_cast<const DLPackExchangeAPIHeader*>(
+      PyCapsule_GetPointer(exchange.ptr(), "dlpack_exchange_api"));
+  if (!header) throw nb::python_error();
+  while (header->version.major > DLPACK_MAJOR_VERSION && header->prev_api) header = header->prev_api;
+  const auto* table = reinterpret_cast<const DLPackExchangeAPI*>(header);
+  if (header->version.major != DLPACK_MAJOR_VERSION || !table->dltensor_from_py_object_no_sync) {
+    fail("cannot borrow tensors through DLPack version ", header->version.major);
   }
-  tensors.type = reinterpret_cast<PyTypeObject*>(type.release().ptr());
+  Framework framework{reinterpret_cast<PyTypeObject*>(type.release().ptr()), table, {}, {}};
+  for (const auto [dtype, allocator] : allocators) {
+    framework.allocators[static_cast<int>(nb::cast<DType>(dtype))] = allocator.inc_ref();
+  }
+  for (const auto [dtype, allocator] : allocators_beside) {
+    framework.allocators_beside[static_cast<int>(nb::cast<DType>(dtype))] = allocator.inc_ref();
+  }
+  frameworks.push_front(framework);  // so that a subclass can follow its base
 }
 
 // Fails on a tensor that is not plain.
@@ -158,7 +138,7 @@ bool add_floats(nb::handle value, const nb::tuple& types, nb::handle is_lazy, in
     }
     return true;
   }
-  if (!tensors.type || !PyObject_TypeCheck(value.ptr(), tensors.type)) return true;
+  if (!framework_of(value)) return true;
   if (std::none_of(types.begin(), types.end(), [&](nb::handle type) { return value.type().is(type); }))
     return false;
   try {
@@ -176,18 +156,61 @@ int64_t count_floats(nb::handle values, const nb::tuple& types, nb::handle is_la
   return add_floats(values, types, is_lazy, 0, floats) ? floats : -1;
 }
 
-const char* name_of(DType dtype) {
-#define SB_NAME(name) #name,
-  constexpr const char* kNames[] = {SB_DTYPES(SB_NAME)};
-#undef SB_NAME
-  return dtype == DType::boolean ? "bool" : kNames[static_cast<int>(dtype)];
+bool is_array(nb::handle object) {
+  return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(numpy.ndarray.ptr())) ||
+         framework_of(object) || nb::isinstance(object, numpy.generic);
 }
 
-Array::Array(nb::handle source, Access access) : object(nb::borrow(source)) {
+nb::object allocate(const Framework* framework, const View& layout) {
+  if (!framework) {
+    if (layout.strides == dense_strides(layout.shape)) {
+      return numpy.empty(to_tuple(layout.shape), numpy_dtype(layout.dtype));
+    }
+    return numpy.ndarray(to_tuple(layout.shape), numpy_dtype(layout.dtype), nb::none(), 0,
+                         to_tuple(layout.strides, size_of(layout.dtype)));
+  }
+  try {
+    return framework->allocators[static_cast<int>(layout.dtype)](to_tuple(layout.shape),
+                                                                 to_tuple(layout.strides));
+  } catch (const nb::python_error& error) {
+    if (error.matches(PyExc_RuntimeError) && std::strstr(error.what(), "allocate")) fail_to_allocate(layout);
+    throw;
+  }
+}
+
+nb::object allocate_beside(const Array& like, const View& layout) {
+  if (like.device == Device::cpu) return allocate(like.framework, layout);
+  // The framework's own error for a full GPU is the one that its users catch.
+  return like.framework->allocators_beside[static_cast<int>(layout.dtype)](
+      like.object, to_tuple(layout.shape), to_tuple(layout.strides));
+}
+
+void* current_stream(const Array& tensor) {
+  void* stream = nullptr;
+  if (tensor.framework->exchange->current_work_stream(kDLCUDA, tensor.device_index, &stream) != 0) {
+    throw nb::python_error();
+  }
+  return stream;
+}
+
+nb::object as_numpy(const View& view, nb::handle owner, bool writable) {
+  // As unsigned integers, since not every dtype can be exported as itself.
+  const nb::dlpack::dtype bits{kDLUInt, static_cast<uint8_t>(8 * size_of(view.dtype)), 1};
+  const auto* shape = reinterpret_cast<const size_t*>(view.shape.begin());
+  const auto as = [&]<class... Access>() -> nb::object {
+    return nb::ndarray<nb::numpy, Access...>(view.data, view.ndim(), shape, owner, view.strides.begin(), bits)
+        .cast(nb::rv_policy::reference);
+  };
+  if (view.size() == 0) return numpy.empty(to_tuple(view.shape), numpy_dtype(view.dtype));
+  return (writable ? as.operator()<>() : as.operator()<nb::ro>()).attr("view")(numpy_dtype(view.dtype));
+}
+
+Array::Array(nb::handle source, Access access)
+    : object(nb::borrow(source)), framework(framework_of(source)), is_written(access >= Access::write) {
   PyObject* raw = source.ptr();
-  if (tensors.type && PyObject_TypeCheck(raw, tensors.type)) {
+  if (framework) {
     view_tensor();
-    if (access == Access::fill) ask_for_huge_pages(*this);
+    if (access == Access::fill && device == Device::cpu) ask_for_huge_pages(*this);
   } else if (access == Access::read_or_number && (PyFloat_CheckExact(raw) || PyLong_Check(raw))) {
     number_ = PyFloat_AsDouble(raw);
     if (number_ == -1 && PyErr_Occurred()) throw nb::python_error();
@@ -204,13 +227,18 @@ Array::~Array() {
 }
 
 void Array::view_tensor() {
-  nb::dlpack::dltensor tensor;
-  if (tensors.exchange->borrow(object.ptr(), &tensor) != 0) throw nb::python_error();
-  if (tensor.device.device_type != nb::device::cpu::value) fail("samebits runs on the CPU only");
+  DLTensor tensor{};  // NOLINT(bugprone-invalid-enum-default-initialization): filled in below
+  if (framework->exchange->dltensor_from_py_object_no_sync(object.ptr(), &tensor) != 0)
+    throw nb::python_error();
+  if (tensor.device.device_type != kDLCPU) {
+    if (tensor.device.device_type != kDLCUDA) fail("samebits runs on the CPU and on CUDA only");
+    device = Device::cuda;
+    device_index = tensor.device.device_id;
+    if (device_index >= cuda::kMostDevices) fail("a GPU's index must be below ", cuda::kMostDevices);
+  }
   const auto found = find_dtype(kind_of_dlpack(tensor.dtype), tensor.dtype.bits / 8);
   if (!found) fail_type("unsupported dtype ", nb::repr(object.attr("dtype")).c_str());
   check_rank(tensor.ndim);
-  is_tensor = true;
   dtype = *found;
   for (int i = 0; i < tensor.ndim; ++i) {
     shape.push_back(tensor.shape[i]);
@@ -245,13 +273,13 @@ bool Array::try_buffer(nb::handle source, Access access) {
 }
 
 void Array::view_buffer(Access access) {
-  const bool is_array =
+  const bool is_ndarray =
       PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(numpy.ndarray.ptr()));
-  if (is_array && try_buffer(object, access)) return;
-  if (!is_array && !nb::isinstance(object, numpy.generic)) {
+  if (is_ndarray && try_buffer(object, access)) return;
+  if (!is_ndarray && !nb::isinstance(object, numpy.generic)) {
     fail_type("expected an array, not ", nb::inst_name(object).c_str());
   }
-  nb::object source = is_array ? object : object.attr("__array__")();
+  nb::object source = is_ndarray ? object : object.attr("__array__")();
   check_rank(nb::cast<int>(source.attr("ndim")));
   const std::string name = nb::cast<std::string>(source.attr("dtype").attr("name"));
   if (name == "bfloat16") {  // which NumPy cannot export as itself
@@ -262,12 +290,18 @@ void Array::view_buffer(Access access) {
     if (!try_buffer(source.attr("astype")(source.attr("dtype").attr("newbyteorder")("=")), access)) {
       fail_type("unsupported dtype ", name);
     }
+    is_copy_ = true;
   }
   if (name == "bfloat16") dtype = DType::bfloat16;
 }
 
-Array Array::create(const Dims& new_shape, DType new_dtype, const Dims* new_strides) const {
-  return Array(allocate(is_tensor, new_shape, new_dtype, new_strides), Access::fill);
+nb::object Array::view_as(const View& view) const {
+  if (!framework) {
+    return as_numpy(view, buffer_.obj, !buffer_.readonly && !is_copy_ && !repeats_memory(view));
+  }
+  const int64_t skipped = (static_cast<char*>(view.data) - static_cast<char*>(data)) / size_of(dtype);
+  return object.attr("as_strided")(to_tuple(view.shape), to_tuple(view.strides),
+                                   nb::cast<int64_t>(object.attr("storage_offset")()) + skipped);
 }
 
 void bind_arrays(nb::module_& m) {
@@ -280,19 +314,10 @@ void bind_arrays(nb::module_& m) {
   SB_DTYPES(SB_VALUE)
 #undef SB_VALUE
 
-  m.def("register_tensors", register_tensors, nb::arg("type"), nb::arg("exchange"), nb::arg("allocators"));
+  m.def("register_tensors", register_tensors, nb::arg("type"), nb::arg("exchange"), nb::arg("allocators"),
+        nb::arg("allocators_beside"));
   m.def("count_floats", count_floats, nb::arg("values"), nb::arg("types"), nb::arg("is_lazy") = nb::none());
   m.def("stand_in_for_bfloat16", [](nb::object dtype) { numpy.bfloat16_stand_in = dtype.release(); });
-  m.def("dtype_of", [](nb::handle x) { return Array(x).dtype; });
-  m.def("empty", [](nb::handle like, const std::vector<int64_t>& shape, DType dtype) {
-    check_rank(static_cast<int>(std::min<size_t>(shape.size(), kMaxDims)));
-    Dims dims;
-    for (const int64_t size : shape) {
-      if (size < 0) fail("a size cannot be negative, as ", size, " is");
-      dims.push_back(size);
-    }
-    return allocate(Array(like).is_tensor, dims, dtype, nullptr);
-  });
 }
 
 }  // namespace sb

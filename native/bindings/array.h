@@ -4,16 +4,13 @@
 
 #include <nanobind/nanobind.h>
 
-#include <optional>
-#include <string>
-
-#include "drivers/view.h"
-#include "runtime/float_environment.h"
-#include "runtime/threads.h"
+#include "base/view.h"
 
 namespace sb {
 
 namespace nb = nanobind;
+
+struct Framework;  // a kind of tensor; null stands for NumPy
 
 class Array : public View {
  public:
@@ -24,12 +21,13 @@ class Array : public View {
   Array(const Array&) = delete;
   Array& operator=(const Array&) = delete;
 
-  // A new array of this one's kind: row-major, or with the given dense strides.
-  [[nodiscard]] Array create(const Dims& shape, DType dtype, const Dims* strides = nullptr) const;
+  // An array of this one's kind that shows part of its memory. A tensor has no negative stride.
+  [[nodiscard]] nb::object view_as(const View& view) const;
 
   nb::object object;
-  bool is_tensor = false;
-  bool is_number = false;
+  const Framework* framework = nullptr;
+  int device_index = 0;
+  bool is_number = false, is_written;
 
  private:
   void view_tensor();
@@ -37,43 +35,25 @@ class Array : public View {
   bool try_buffer(nb::handle source, Access access);
 
   Py_buffer buffer_{};
+  bool is_copy_ = false;  // of swapped or unaligned data, which a write would never reach
   double number_ = 0;
 };
 
-// An argument that may be None.
-class OptionalArray {
- public:
-  explicit OptionalArray(nb::handle object) {
-    if (!object.is_none()) array_.emplace(object);
-  }
-  [[nodiscard]] const Array* get() const { return array_ ? &*array_ : nullptr; }
+bool is_array(nb::handle object);
 
- private:
-  std::optional<Array> array_;
-};
+// A new array with the dtype, shape and dense strides of `layout`.
+nb::object allocate(const Framework* framework, const View& layout);
 
-// Runs the native part of a call: with standard rounding, the right threads, and no GIL if there is much
-// work. `work` is roughly how often each element of `largest` is touched.
-template <class Body>
-void compute(const Array& largest, int64_t work, const Body& body) {
-  constexpr double kWorthReleasing = 8192;
-  const FloatEnvironment environment;
-  const HostedCall hosted(largest.is_tensor);
-  if (static_cast<double>(largest.size()) * static_cast<double>(work) < kWorthReleasing) return body();
-  const nb::gil_scoped_release unlocked;
-  body();
-}
+// The same, of the kind of `like` and on its device.
+nb::object allocate_beside(const Array& like, const View& layout);
 
-template <class Body>
-void compute(const Array& largest, const Body& body) {
-  compute(largest, 1, body);
-}
+// The framework's own, on the GPU of a tensor.
+void* current_stream(const Array& tensor);
+
+// A NumPy array over memory that `owner` keeps alive.
+nb::object as_numpy(const View& view, nb::handle owner, bool writable);
 
 // The floating tensors among nested tuples and lists, or -1 if a tensor is not plain.
 int64_t count_floats(nb::handle values, const nb::tuple& types, nb::handle is_lazy);
-
-const char* name_of(DType dtype);
-
-void bind_arrays(nb::module_& m);
 
 }  // namespace sb

@@ -2,29 +2,51 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <optional>
+
+#include "base/errors.h"
 #include "bindings/array.h"
-#include "bindings/checks.h"
 #include "bindings/families.h"
-#include "runtime/isa.h"
-#include "runtime/openmp.h"
-#include "runtime/threads.h"
+#include "cpu/runtime/float_environment.h"
+#include "cpu/runtime/isa.h"
+#include "cpu/runtime/openmp.h"
+#include "cpu/runtime/threads.h"
+
+namespace sb {
+namespace {
+
+// Python runs signal handlers between any two lines, and even before a function's first. So only a native
+// frame can make sure that a clean-up finishes.
+nb::object run_to_completion(const nb::object& method) {
+  const auto run = [method](nb::handle self, const nb::args& args) {
+    const nb::list notes;
+    try {
+      method(self, notes, *args);
+    } catch (const nb::python_error&) {
+      method(self, notes, *args);
+      throw;
+    }
+  };
+  return nb::cpp_function(run, nb::is_method());
+}
+
+}  // namespace
+}  // namespace sb
 
 NB_MODULE(_core, m) {
   using namespace sb;
   nb::set_leak_warnings(false);  // frameworks' caches keep module-level objects alive past exit
+  nb::register_exception_translator([](const std::exception_ptr& error, void*) {
+    try {
+      std::rethrow_exception(error);
+    } catch (const BadType& bad) {
+      PyErr_SetString(PyExc_TypeError, bad.what());
+    }
+  });
   bind_arrays(m);
-  bind_elementwise(m);
-  bind_formula(m);
-  bind_matmul(m);
-  bind_reduce(m);
-  bind_rowwise(m);
-  bind_attention(m);
-  bind_recurrent(m);
-  bind_convolution(m);
-  bind_pooling(m);
-  bind_scatter(m);
-  bind_adam(m);
-  bind_random(m);
+  bind_primitives(m);
+  bind_cuda(m);
+  bind_plans(m);
   bind_shortcuts(m);
 
   using Environment = std::optional<FloatEnvironment>;
@@ -40,6 +62,9 @@ NB_MODULE(_core, m) {
         if (self && self->changed()) openmp::standardise_team(false);
         self.reset();
       });
+
+  m.def("float_environment_is_standard", FloatEnvironment::is_standard);
+  m.def("run_to_completion", run_to_completion);
 
   m.attr("MAX_THREADS") = kMaxThreads;
   m.def("set_thread_count", [](int count, bool chosen) {

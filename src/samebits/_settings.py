@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from samebits import _core
-from samebits._startup import brief_errors_for_the_command
+from samebits._support import cgroups
+from samebits._support.startup import brief_errors_for_the_command
 
 __version__ = "0.1.0"
 CONTRACT_VERSION = 1
@@ -56,7 +57,9 @@ def _default_thread_count() -> int:
     shared = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if shared.isdecimal() and int(shared) > 0:
         return int(shared)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    # A container sees all the host's cores, and is paused whenever its threads have spent its quota.
+    return min([cores, *cgroups.cpu_quotas()])
 
 
 def _read_environment() -> None:

@@ -114,3 +114,106 @@ HONEST = {
     "GRU under samebits": sbt.invariant()(lambda d: recurrent(d, "gru")),
     "causal transformer under samebits": sbt.invariant()(transformer),
 }
+
+
+def recent():
+    return prices()[-400:].reset_index(drop=True)[["date", "open", "close", "volume"]]
+
+
+def with_reports():
+    """Each month's mean volume, published twelve days after the month ends."""
+    daily = recent()
+    monthly = daily.resample("ME", on="date")["volume"].mean().rename("level").rename_axis("period")
+    reports = monthly.reset_index()
+    return {"daily": daily, "reports": reports.assign(published=reports["period"] + pd.Timedelta(days=12))}
+
+
+def markets():
+    """A panel in which one series ends early and one starts late."""
+    spans = {
+        "A": ("sp500", 0, 300),
+        "B": ("nasdaq", 0, 300),
+        "C": ("sp500", 0, 170),
+        "D": ("nasdaq", 90, 300),
+    }
+    parts = [
+        prices(market)[start:stop][["date", "close"]].assign(ticker=name, close=lambda t, k=k: k * t["close"])
+        for k, (name, (market, start, stop)) in enumerate(spans.items(), 1)
+    ]
+    return pd.concat(parts, ignore_index=True)
+
+
+def ratio_to_report(d, on):
+    both = pd.merge_asof(d["daily"], d["reports"][[on, "level"]], left_on="date", right_on=on)
+    return both[["date"]].assign(x=both["volume"] / both["level"])
+
+
+def drift_forecast(d, drift):
+    """For one to three days ahead."""
+    parts = [
+        pd.DataFrame(
+            {"cutoff": d["date"], "date": d["date"] + pd.offsets.BDay(h), "x": d["close"] + h * drift}
+        )
+        for h in (1, 2, 3)
+    ]
+    return pd.concat(parts).dropna().sort_values(["date", "cutoff"], ignore_index=True)
+
+
+def panel_forecast(d):
+    own = d.groupby("ticker")
+    table = d.assign(cutoff=d["date"], date=own["date"].shift(-5), x=own["close"].cummax())
+    return table.dropna().reset_index(drop=True)
+
+
+def index_return(d):
+    moves = d.assign(x=d.groupby("ticker")["close"].pct_change())
+    return moves.groupby("date")[["x"]].mean()
+
+
+def seasoned(d):
+    return d[d.groupby("ticker").cumcount() >= 20]
+
+
+def still_listed(d):
+    return d[d.groupby("ticker")["date"].transform("max") == d["date"].max()]
+
+
+def gap(d, lag):
+    return {"x": d["open"] / d["close"].shift(lag)}
+
+
+_JOIN = {"time": {"daily": "date", "reports": "published"}}
+_LATE = {"time": "date", "lag": {"close": 1, "volume": 1}}
+_FORECAST = {"time": "date", "output_time": "cutoff"}
+_PANEL = {"time": "date", "by": "ticker"}
+
+# name: (pipeline, what makes its data, snoop's options)
+HONEST_SETUPS = {
+    "join on the day of publication": (lambda d: ratio_to_report(d, "published"), with_reports, _JOIN),
+    "gap from yesterday's close": (lambda d: gap(d, 1), recent, _LATE),
+    "forecast by past drift": (
+        lambda d: drift_forecast(d, d["close"].diff().expanding().mean()),
+        recent,
+        _FORECAST,
+    ),
+    "forecast for a panel": (panel_forecast, markets, _FORECAST | _PANEL),
+    "index of series with 20 days of history": (lambda d: index_return(seasoned(d)), markets, _PANEL),
+}
+
+# The same, and the inputs that "x" reads ahead.
+LEAKY_SETUPS = {
+    "join on the period's end": (
+        lambda d: ratio_to_report(d, "period"),
+        with_reports,
+        _JOIN,
+        ("reports.level",),
+    ),
+    "gap from today's close": (lambda d: gap(d, 0), recent, _LATE, ("close",)),
+    "forecast by tomorrow's move": (
+        lambda d: drift_forecast(d, -d["close"].diff(-1)),
+        recent,
+        _FORECAST,
+        ("close",),
+    ),
+    "index of today's members": (lambda d: index_return(still_listed(d)), markets, _PANEL, ("ticker",)),
+}

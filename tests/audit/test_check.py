@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import samebits as sb
 import samebits.torch as sbt
 from samebits._audit.check import _huge
-from samebits._experiments.bits import as_array, differs, ulps
+from samebits._audit.experiments.bits import as_array, differs, ulps
 
 X = np.random.default_rng(0).normal(size=(6, 5)).astype(np.float32)
 LENGTHS = np.array([5, 2, 3, 5, 1, 4])
@@ -142,6 +142,14 @@ def test_huge_probe(monkeypatch):
     assert sb.check(lambda x: x * 2, X, huge=True).ok
     [finding] = sb.check(wraps_around, X, huge=True).findings
     assert (finding.kind, finding.row) == ("overflow", 2**15 // 5)
+
+    def fills_the_gpu(x):
+        if x.size > 2**15:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return x
+
+    report = sb.check(fills_the_gpu, X, huge=True)
+    assert not report.findings and "the memory ran out" in "".join(report.unchecked)
     monkeypatch.setattr(_huge, "ELEMENTS", 2**50)
     assert "GiB" in "".join(sb.check(wraps_around, X, huge=True).unchecked)
 

@@ -22,9 +22,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import samebits as sb
+from samebits._audit.experiments import progress
 from samebits._audit.ledger import database, store
 from samebits._cli import main
-from samebits._experiments import progress
 
 DAY_ONE = "date,ticker,p\n2024-01-02,A,0.1\n2024-01-02,B,0.2\n"
 DAY_TWO = DAY_ONE + "2024-01-03,A,0.3\n"
@@ -71,7 +71,7 @@ def test_a_week_of_use(record, run):
     assert record(REVISED, "--accept", "vendor fix")[0] == record(REVISED)[0] == 0
     assert record(DAY_TWO)[0] == 1
     shown = run("ledger", "show", "--db", "l.db")[1]
-    assert (shown["schema"], shown["rows"], shown["runs"][0]["contract"]) == (1, 4, sb.info()["contract"])
+    assert (shown["schema"], shown["rows"], shown["runs"][0]["contract"]) == (2, 4, None)
     assert [entry["accepted"] for entry in shown["runs"]] == [None] * 5 + ["vendor fix", None, None]
     assert [run("ledger", "diff", "2", other, "--db", "l.db")[0] for other in "356"] == [1, 0, 1]
     assert run("ledger", "diff", "l.db", "day.csv")[0] == 1
@@ -135,7 +135,7 @@ def test_flags_settle_other_kinds_of_time(record):
 
 
 DAMAGE = {
-    "newer": lambda data: data[:63] + b"\x02" + data[64:],
+    "newer": lambda data: data[:63] + b"\x03" + data[64:],
     "not a samebits ledger": lambda data: data[:68] + bytes(4) + data[72:],
     "not a ledger": lambda data: b"date,p\n" * 100,
     "ledger, and was left": lambda data: b"\n",
@@ -271,7 +271,7 @@ def test_finds_changes_in_every_block_of_a_long_table(run):
 
 def stored(name):
     with store.opened("l.db") as ledger:
-        return [piece.values for piece in ledger.pieces(name)]
+        return [piece.values for piece in ledger.pieces(name, "value")]
 
 
 @pytest.mark.parametrize(
@@ -335,6 +335,7 @@ def test_an_alarm_names_the_likely_cause(before, after, words, record):
 
 def test_long_texts_are_split_below_sqlites_limit(record, monkeypatch):
     monkeypatch.setattr(store, "_PIECE_BYTES", 300)
+    monkeypatch.setattr(store, "_SHORT_BYTES", 100)
     texts = [letter * 100 for letter in "abcdefg"]
     record(days(texts))
     assert [len(values) for values in stored("p")] == [1, 2, 2, 2]

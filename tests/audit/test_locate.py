@@ -174,3 +174,71 @@ def test_planted_faults_deep_inside_minilm(under_samebits):
     if not under_samebits:  # stock kernels add their own findings
         found = [entry for entry in found if entry in planted or entry[0] == "precision"]
     assert found == planted
+
+
+@pytest.mark.parametrize(
+    "leave",
+    [float, torch.Tensor.tolist, lambda k: 2 * k.item(), lambda k: torch.tensor(k.item()), lambda k: k],
+)
+@pytest.mark.parametrize("seed", range(3))
+def test_rows_coupled_through_a_python_number(leave, seed):
+    def scaled(x):
+        k = leave(x.abs().max())
+        return torch.relu(x + 1) / k
+
+    x = torch.randn(6, 4, generator=torch.Generator().manual_seed(seed))
+    assert places(sbt.locate(scaled, x)) == [("coupling", "aten.max", None)]
+
+
+def test_says_where_a_number_came_back():
+    [finding] = sbt.locate(lambda x: x / float(x.max()), X).findings
+    assert "Python number" in finding.message and "aten.div" in finding.message
+    [finding] = sbt.locate(lambda x: x / float(x.numpy().max()), X).findings
+    assert finding.op == "a Python number, passed to aten.div"
+
+
+class Pooled(nn.Module):
+    def __init__(self, pool):
+        super().__init__()
+        self.inner, self.pool, self.head = nn.Linear(8, 8), pool, nn.Linear(8, 2)
+
+    def forward(self, x, mask):
+        return self.head(self.pool(self.inner(x).tanh(), mask[..., None]))
+
+
+MASK = torch.arange(3) < torch.tensor([3, 1, 2, 3, 2])[:, None]
+
+
+@pytest.mark.parametrize("mask", [MASK, MASK.flip(1)], ids=["right", "left"])
+@pytest.mark.parametrize(
+    ("pool", "op"),
+    [
+        (lambda x, mask: (x * mask).sum(1) / mask.sum(1), None),
+        (lambda x, mask: x * 2, None),
+        (lambda x, mask: (x * mask).mean(1), "aten.mean"),
+        (lambda x, mask: (x.softmax(1) * mask).sum(1), "softmax"),
+        (lambda x, mask: x[:, 0] + x[:, -1], "indexing"),
+    ],
+)
+def test_padding(pool, op, mask):
+    torch.manual_seed(0)
+    report = sbt.locate(sbt.wrap(Pooled(pool)), (X, mask))
+    assert [(f.kind, op in f.op) for f in report.findings] == [("padding", True)] * bool(op), report
+    assert "Padding" not in " ".join(report.unchecked)
+
+
+def test_a_mask_that_is_true_at_padding_is_not_taken_for_ours():
+    report = sbt.locate(sbt.wrap(Pooled(lambda x, padded: (x * ~padded).sum(1))), (X, ~MASK))
+    assert report.ok and "Padding" in " ".join(report.unchecked)
+
+
+def test_a_padding_fault_inside_a_transformer():
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 8}
+    model = transformers.BertModel(transformers.BertConfig(vocab_size=30, **sizes)).eval()
+    block = model.encoder.layer[1].intermediate
+    block.dense = nn.Sequential(block.dense, Apply(lambda x: x - x.mean(1, keepdim=True)))
+    x = {"input_ids": torch.arange(1, 16).reshape(5, 3) * MASK, "attention_mask": MASK.long()}
+    with torch.no_grad():
+        report = sbt.locate(sbt.wrap(model), x)
+    assert places(report) == [("padding", "aten.mean", "encoder.layer.1.intermediate.dense.1")]

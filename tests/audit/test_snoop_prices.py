@@ -13,7 +13,8 @@ MARKETS = ["sp500", pytest.param("nasdaq", marks=pytest.mark.slow)]
 @pytest.mark.parametrize("name", LEAKS)
 def test_names_the_leaking_column(name, market):
     feature, source, horizon = LEAKS[name]
-    report = sb.snoop(as_pipeline(feature), prices(market), time="date")
+    is_costly = "LSTM" in name and market == "sp500"  # the slow market runs it on all the days
+    report = sb.snoop(as_pipeline(feature), prices(market)[: 300 if is_costly else None], time="date")
     assert not report.ok
     [finding] = report.alarms
     assert (finding.kind, finding.column, finding.inputs) == ("lookahead", "x", (source,))
@@ -53,3 +54,6 @@ def test_history_is_a_note_with_the_warm_up():
         ("history", "mean", 19),
         ("history", "total", None),
     }
+    text = " ".join(str(report).split())
+    assert text.count("history (note)") == report.to_html().count("<article") == 1
+    assert "at the end in 'total'" in text and "'top' 29, 'mean' 19" in text

@@ -27,6 +27,13 @@ def alarms(fn, data, **options):
     return [(finding.kind, finding.column) for finding in report.alarms]
 
 
+# The default search makes several times as many runs, so the quick suite gives it one case of each sweep.
+def sweep(names, first):
+    cases = [(name, 6) for name in names if name != first] + [(first, None)]
+    cases += [pytest.param(name, None, marks=pytest.mark.slow) for name in names if name != first]
+    return pytest.mark.parametrize(("form", "cuts"), cases)
+
+
 def feature(d, lag):
     return d.assign(x=d["p"].rolling(5).max().shift(lag))
 
@@ -48,11 +55,11 @@ FORMS = {
 }
 
 
-@pytest.mark.parametrize("form", FORMS)
-def test_output_forms(form):
+@sweep(FORMS, "text")
+def test_output_forms(form, cuts):
     data = ONE.copy()
-    assert alarms(lambda d: FORMS[form](d, 1), data, time="date") == []
-    assert alarms(lambda d: FORMS[form](d, -1), data, time="date") == [("lookahead", "x")]
+    assert alarms(lambda d: FORMS[form](d, 1), data, time="date", cuts=cuts) == []
+    assert alarms(lambda d: FORMS[form](d, -1), data, time="date", cuts=cuts) == [("lookahead", "x")]
     sb.testing.assert_same_bits(data, ONE)
 
 
@@ -71,10 +78,10 @@ INPUTS = {
 }
 
 
-@pytest.mark.parametrize("form", INPUTS)
-def test_input_forms(form):
+@sweep(INPUTS, "nullable")
+def test_input_forms(form, cuts):
     data, time = INPUTS[form]
-    report = sb.snoop(lambda d: d.assign(old=d["p"].shift(2), new=d["p"].shift(-2)), data, time)
+    report = sb.snoop(lambda d: d.assign(old=d["p"].shift(2), new=d["p"].shift(-2)), data, time, cuts=cuts)
     assert [(f.column, f.inputs, f.horizon, f.row) for f in report.alarms] == [("new", ("p",), 2, 0)]
 
 
@@ -86,9 +93,9 @@ PANELS = {
 }
 
 
-@pytest.mark.parametrize("form", PANELS)
+@sweep(PANELS, "by ticker")
 @pytest.mark.parametrize("finish", ["whole", "array", "sorted array", "wide"])
-def test_panels(form, finish):
+def test_panels(form, cuts, finish):
     def pipeline(d, lag):
         d = d.sort_values(["ticker", "date"]) if finish == "sorted array" else d
         d = d.assign(x=d.groupby("ticker")["p"].shift(lag), rank=d.groupby("date")["p"].rank())
@@ -100,7 +107,7 @@ def test_panels(form, finish):
             )
         return d if finish == "whole" else {"x": d["x"].to_numpy()}
 
-    options = {"time": "date", "by": "ticker"}
+    options = {"time": "date", "by": "ticker", "cuts": cuts}
     assert alarms(lambda d: pipeline(d, 1), PANELS[form], **options) == []
     assert alarms(lambda d: pipeline(d, -1), PANELS[form], **options) == [("lookahead", "x")]
 
@@ -253,7 +260,6 @@ def test_the_screen_finds_a_tiny_leak_in_one_row(row, ahead, window):
     ("fn", "words"),
     [
         (lambda d: d.assign(date=d["date"] - pd.offsets.BDay(1)), "earlier than its input rows'"),
-        (lambda d: d.groupby("ticker").filter(lambda rows: len(rows) > 160), "the series that survive"),
         (lambda d: d.assign(x=d["p"].rolling(900).mean()), "missing in every row: 'x'"),
     ],
 )

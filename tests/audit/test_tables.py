@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from samebits._tables import _size
-from samebits._tables.options import Options
-from samebits._tables.reader import read
+from samebits._audit.tables import _size
+from samebits._audit.tables.options import Options
+from samebits._audit.tables.reader import read
 from samebits.testing import assert_same_bits
 
 CLEAN = "date,ticker,close,volume\n2024-01-12,NA,1234.5,10\n2024-01-13,Café,0.30000000000000004,20\n"
@@ -227,3 +227,24 @@ def test_contents_that_would_not_fit_in_memory_are_refused(content, load, monkey
     assert len(load(CLEAN)) == 2
     with pytest.raises(MemoryError, match="half of the free memory"):
         load(content)
+
+
+@pytest.mark.parametrize("verbatim", [["KEY"], [0]])
+@pytest.mark.parametrize(
+    "keys", [["0.10", "0.20"], ["1e+5", "+7"], ["TRUE", "false"], ["20240112", "20240113"]]
+)
+def test_verbatim_columns_keep_their_spelling(keys, verbatim, load):
+    text = f"key,x\n{keys[0]},1\n {keys[1]} ,2\n"
+    for content in (
+        text,
+        parquet({"key": keys, "x": [1, 2]}),
+        workbook([["key", "x"], *zip(keys, [1, 2], strict=True)]),
+    ):
+        assert load(content, keys=["key"], verbatim=verbatim).to_dict("list") == {"key": keys, "x": [1, 2]}
+    assert load(text, keys=["key"])["key"].tolist() != keys
+
+
+def test_a_verbatim_key_is_spelled_as_any_text_key(load):
+    content = "key,x\n Cafe\u0301\u00a0A ,1\n"
+    for verbatim in ([], ["key"]):
+        assert load(content, keys=["key"], verbatim=verbatim)["key"].tolist() == ["Caf\u00e9 A"]

@@ -24,7 +24,10 @@ def test_the_forecasters_keep_their_bits_and_agree_with_stock(capsys):
     assert max(gaps(output)) < 1e-5
 
 
-@pytest.mark.parametrize("name", ["sentence-transformers/all-MiniLM-L6-v2", "distilbert/distilgpt2"])
+@pytest.mark.parametrize(
+    "name",
+    ["sentence-transformers/all-MiniLM-L6-v2", pytest.param("distilbert/distilgpt2", marks=pytest.mark.slow)],
+)
 def test_a_text_model_keeps_its_bits_and_agrees_with_stock(name, capsys):
     assert main(["demo", "--model", name]) == 0
     output = capsys.readouterr().out
@@ -39,7 +42,7 @@ def test_a_last_bit_that_changes_for_one_day_is_counted(monkeypatch, capsys):
             rows[:2, 1] += 2.0**-23
         return rows
 
-    monkeypatch.setattr(_demo, "forecasters", lambda: [_demo.Job("planted", 6, predict)])
+    monkeypatch.setattr(_demo, "forecasters", lambda device: [_demo.Job("planted", 6, predict)])
     assert main(["demo"]) == 1
     output = capsys.readouterr().out
     assert changed(output, "samebits") == changed(output, "stock PyTorch") == [2]
@@ -48,7 +51,7 @@ def test_a_last_bit_that_changes_for_one_day_is_counted(monkeypatch, capsys):
 
 
 def test_it_admits_when_stock_holds_too(monkeypatch, capsys):
-    monkeypatch.setattr(_demo, "forecasters", lambda: [_demo.Job("steady", 3, torch.ones)])
+    monkeypatch.setattr(_demo, "forecasters", lambda device: [_demo.Job("steady", 3, torch.ones)])
     assert main(["demo"]) == 0
     assert "Stock PyTorch also held" in capsys.readouterr().out
 

@@ -99,6 +99,20 @@ def test_allowed_ops_run_and_are_listed_and_others_are_refused(python, tmp_path)
 
 
 @pytest.mark.parametrize(
+    ("source", "is_idle"),
+    [
+        ("import numpy, sys; numpy.ones(3).sum(); sys.exit()", True),
+        ("import torch; torch.set_grad_enabled(False); torch.zeros(3).exp()", False),
+    ],
+)
+def test_a_script_that_ran_no_op_is_told_so(python, tmp_path, source, is_idle):
+    (tmp_path / "script.py").write_text(source)
+    result = python(*RUN, "script.py")
+    assert result.returncode == 0
+    assert ("ran no PyTorch op" in result.stderr) == is_idle
+
+
+@pytest.mark.parametrize(
     ("argv", "cause"),
     [
         ([], "name the script"),

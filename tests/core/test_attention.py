@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from reference import attention as reference
 
-from samebits import _core
+from samebits._ops import primitives
 
 # (batch, heads, key heads, queries, keys, depth)
 LARGE = {
@@ -54,8 +54,8 @@ def in_float64(grad, q, k, v, causal):
 @given(data=st.data())
 def test_attention_and_its_gradients_match_the_reference(dtype, data):
     grad, arguments = data.draw(problems(dtype))
-    assert_same_bits(everywhere(_core.attention, *arguments), reference.attention(*arguments))
-    got = everywhere(_core.attention_backward, grad, *arguments)
+    assert_same_bits(everywhere(primitives.attention, *arguments), reference.attention(*arguments))
+    got = everywhere(primitives.attention_backward, grad, *arguments)
     for gradient, expected in zip(got, reference.attention_backward(grad, *arguments), strict=True):
         assert_same_bits(gradient, expected)
 
@@ -68,10 +68,10 @@ def test_large_attention_matches_the_reference_and_float64(case, causal, dtype, 
     # A few distinct keys keep the reference's exp quick.
     k = rng.choice(normal(rng, (batch, key_heads, 150, depth), dtype), keys, axis=2)
     v = normal(rng, k.shape, dtype)
-    got = everywhere(_core.attention, q, k, v, None, causal)
+    got = everywhere(primitives.attention, q, k, v, None, causal)
     last = np.s_[-1:, -1:, : queries if causal else keys]
     assert_same_bits(got[-1:, -1:, -1:], reference.attention(q[-1:, -1:, -1:], k[last], v[last]))
-    gradients = everywhere(_core.attention_backward, grad, q, k, v, None, causal)
+    gradients = everywhere(primitives.attention_backward, grad, q, k, v, None, causal)
     for result, exact in zip((got, *gradients), in_float64(grad, q, k, v, causal), strict=True):
         if np.abs(exact).max() > 1e-3:  # not zero, nor subnormal in float16
             assert_close(result, exact, 1.05 if dtype.itemsize == 2 else 300)
@@ -80,7 +80,7 @@ def test_large_attention_matches_the_reference_and_float64(case, causal, dtype, 
 @pytest.mark.parametrize("causal", [False, True])
 def test_gradient_chains_run_on_across_query_blocks(causal, dtype, rng):
     q, grad, k, v = (normal(rng, (1, 1, n, 3), dtype) for n in (261, 261, 7, 7))
-    got = everywhere(_core.attention_backward, grad, q, k, v, None, causal)
+    got = everywhere(primitives.attention_backward, grad, q, k, v, None, causal)
     for gradient, expected in zip(
         got, reference.attention_backward(grad, q, k, v, None, causal), strict=True
     ):
@@ -89,11 +89,11 @@ def test_gradient_chains_run_on_across_query_blocks(causal, dtype, rng):
 
 def test_log_sums_are_those_of_the_scores(rng):
     q, k = normal(rng, (2, 2, 150, 9), np.float32), normal(rng, (2, 2, 31, 9), np.float32)
-    result, log_sums = everywhere(_core.attention_with_log_sums, q, k, k)
-    assert_same_bits(result, _core.attention(q, k, k))
+    result, log_sums = everywhere(primitives.attention_with_log_sums, q, k, k)
+    assert_same_bits(result, primitives.attention(q, k, k))
     assert_close(log_sums, np.log(np.exp(wide(q) @ wide(k).mT / 3).sum(-1)), 8)
 
 
 def test_a_fully_masked_row_gives_plus_zero(dtype, rng):
     q = normal(rng, (1, 1, 5, 4), dtype)
-    assert_same_bits(everywhere(_core.attention, q, q, q, np.zeros((5, 5), bool)), np.zeros_like(q))
+    assert_same_bits(everywhere(primitives.attention, q, q, q, np.zeros((5, 5), bool)), np.zeros_like(q))

@@ -12,8 +12,8 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 from reference.elementary.formulas import evaluate
 from reference.rounding import round_to, rounded
 
-from samebits import _core
 from samebits._core import DType
+from samebits._ops import primitives
 
 
 def maximum(a, b):
@@ -47,20 +47,20 @@ def values(rng, dtype):
 @pytest.mark.parametrize("name", UNARY)
 def test_unary_functions_match_the_reference(name, dtype, rng):
     x = values(rng, dtype)
-    assert_same_bits(everywhere(getattr(_core, name), x), rounded(UNARY[name], x))
+    assert_same_bits(everywhere(getattr(primitives, name), x), rounded(UNARY[name], x))
 
 
 @pytest.mark.parametrize("name", BINARY)
 def test_every_pair_of_values_matches_the_reference(name, dtype, rng):
     a, b = values(rng, dtype)[:, None], values(rng, dtype)
-    assert_same_bits(everywhere(getattr(_core, name), a, b), rounded(BINARY[name], a, b))
+    assert_same_bits(everywhere(getattr(primitives, name), a, b), rounded(BINARY[name], a, b))
 
 
 @settings(max_examples=40)
 @given(shapes=mutually_broadcastable_shapes(num_shapes=2, min_side=0, max_side=9, max_dims=3), data=st.data())
 def test_any_broadcast_and_layout_matches_the_reference(dtype, shapes, data):
     a, b = (data.draw(arrays(shape, dtype)) for shape in shapes.input_shapes)
-    assert_same_bits(everywhere(_core.subtract, a, b), rounded(np.subtract, a, b))
+    assert_same_bits(everywhere(primitives.subtract, a, b), rounded(np.subtract, a, b))
 
 
 @pytest.mark.parametrize(
@@ -68,22 +68,22 @@ def test_any_broadcast_and_layout_matches_the_reference(dtype, shapes, data):
 )
 def test_large_arrays_and_outputs_in_any_layout(shape, dtype, rng):
     a, b = normal(rng, shape, dtype), normal(rng, shape[-1], dtype)
-    assert_same_bits(everywhere(_core.multiply, a, b), a * b)
+    assert_same_bits(everywhere(primitives.multiply, a, b), a * b)
     out = stored(np.zeros_like(a), steps=[-2] * a.ndim)
-    assert_same_bits(everywhere(lambda: _core.multiply(a, b, out).copy()), a * b)
+    assert_same_bits(everywhere(lambda: primitives.multiply(a, b, out).copy()), a * b)
 
 
 def test_an_output_that_overlaps_an_input_gets_the_results_of_the_old_values(rng):
     x = normal(rng, 5000, np.float32)
     expected = x[:-1] + x[1:]
-    assert_same_bits(_core.add(x[:-1], x[1:], x[1:]), expected)
+    assert_same_bits(primitives.add(x[:-1], x[1:], x[1:]), expected)
 
 
 @both_halves
 def test_every_half_value_widens_exactly(half):
     x = np.arange(2**16, dtype=np.uint16).view(half)
-    assert_same_bits(everywhere(_core.identity, x, None, DType.float32), x.astype(np.float32))
-    assert_same_bits(everywhere(_core.identity, x, None, DType.float64), x.astype(np.float64))
+    assert_same_bits(everywhere(primitives.identity, x, None, DType.float32), x.astype(np.float32))
+    assert_same_bits(everywhere(primitives.identity, x, None, DType.float64), x.astype(np.float64))
 
 
 @both_halves
@@ -96,10 +96,10 @@ def test_every_tie_and_its_neighbours_round_to_the_nearest_even(half):
     x = np.concatenate([ties, -ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), nans])
     expected = round_to(x, half)
     assert_same_bits(x.astype(half), expected)
-    assert_same_bits(everywhere(_core.identity, x, None, DType[half.name]), expected)
+    assert_same_bits(everywhere(primitives.identity, x, None, DType[half.name]), expected)
 
 
 def test_float64_reaches_a_half_type_by_way_of_float32():
     x = np.array([1 + 2.0**-11 + 2.0**-40])
-    assert everywhere(_core.identity, x, None, DType.float16) == round_to(x, np.float16) == 1
+    assert everywhere(primitives.identity, x, None, DType.float16) == round_to(x, np.float16) == 1
     assert x.astype(np.float16) > 1

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from reference import matmul as reference
 from reference.rounding import compute_type
 
-from samebits import _core
+from samebits._ops import primitives
 
 ROWS, COLUMNS = (0, 1), (1, 0)
 
-# (rows, terms, columns, the layout of a, that of b), named for the path in native/drivers/product.cpp.
+# (rows, terms, columns, the layout of a, that of b), named for the path in native/cpu/drivers/product.cpp.
 PATHS = {
     "thin, one row": (1, 1031, 1029, ROWS, COLUMNS),
     "thin, few rows": (4, 301, 531, ROWS, COLUMNS),
@@ -57,7 +57,9 @@ def test_any_shape_and_layout_matches_the_reference(dtype, data):
         data.draw(arrays((*batch_b, terms, cols), dtype)),
     )
     bias, is_wide = data.draw(optional(arrays((cols,), dtype))), data.draw(st.booleans())
-    assert_same_bits(everywhere(_core.matmul, a, b, bias, is_wide), reference.matmul(a, b, bias, is_wide))
+    assert_same_bits(
+        everywhere(primitives.matmul, a, b, bias, is_wide), reference.matmul(a, b, bias, is_wide)
+    )
 
 
 @pytest.mark.parametrize("path", PATHS)
@@ -68,7 +70,7 @@ def test_every_path_matches_the_reference(path, dtype, rng):
         stored(normal(rng, (terms, cols), dtype), order_b),
     )
     bias = normal(rng, cols, dtype)
-    got = everywhere(_core.matmul, a, b, bias)
+    got = everywhere(primitives.matmul, a, b, bias)
     for i, j in sampled_indices(rng, got.shape, min(20, 40000 // terms)):
         assert_same_bits(got[i, j], reference.matmul(a[i : i + 1], b[:, j : j + 1], bias[j : j + 1])[0, 0])
     assert_within_the_published_bound(got, a, b, bias)
@@ -82,7 +84,7 @@ def test_every_tile_shape_gives_a_corner_of_the_whole(order, dtype, rng):
     def corners(multiply):
         return np.concatenate([multiply(m, n).ravel() for m in range(1, 19) for n in range(1, 71)])
 
-    got = everywhere(corners, lambda m, n: _core.matmul(a[:m], b[:, :n]))
+    got = everywhere(corners, lambda m, n: primitives.matmul(a[:m], b[:, :n]))
     assert_same_bits(got, corners(lambda m, n: whole[:m, :n]))
 
 
@@ -91,21 +93,21 @@ def test_every_tile_shape_gives_a_corner_of_the_whole(order, dtype, rng):
 )
 def test_a_batch_is_its_separate_products(shapes, dtype, rng):
     a, b = (normal(rng, shape, dtype) for shape in shapes)
-    each = [_core.matmul(a[i], b[i] if b.ndim == 3 else b) for i in range(len(a))]
-    assert_same_bits(everywhere(_core.matmul, a, b), np.stack(each))
+    each = [primitives.matmul(a[i], b[i] if b.ndim == 3 else b) for i in range(len(a))]
+    assert_same_bits(everywhere(primitives.matmul, a, b), np.stack(each))
 
 
 def test_linear_takes_the_weight_turned(dtype, rng):
     x, weight, bias = (normal(rng, shape, dtype) for shape in [(2, 3, 21), (19, 21), 19])
-    assert_same_bits(everywhere(_core.linear, x, weight, bias), reference.matmul(x, weight.T, bias))
+    assert_same_bits(everywhere(primitives.linear, x, weight, bias), reference.matmul(x, weight.T, bias))
 
 
 @pytest.mark.parametrize("shape", [(2, 700, 90), (90, 300, 70), (1, 70001, 2)])
 def test_wide_chains_are_the_float64_product_rounded(shape, rng):
     a, b = normal(rng, shape[:2], np.float32), normal(rng, shape[1:], np.float32)
-    got = everywhere(_core.matmul, a, b, None, True)
-    assert_same_bits(got, _core.matmul(wide(a), wide(b)).astype(np.float32))
-    assert not same_bits(got, _core.matmul(a, b))
+    got = everywhere(primitives.matmul, a, b, None, True)
+    assert_same_bits(got, primitives.matmul(wide(a), wide(b)).astype(np.float32))
+    assert not same_bits(got, primitives.matmul(a, b))
 
 
 @settings(max_examples=30)
@@ -114,26 +116,26 @@ def test_leading_and_trailing_zeros_change_nothing(dtype, before, after):
     rng = np.random.default_rng(before)
     a, b = normal(rng, (3, 45), dtype), normal(rng, (before + 45 + after, 20), dtype)
     padded = np.pad(a, [(0, 0), (before, after)])
-    assert_same_bits(_core.matmul(padded, b), _core.matmul(a, b[before : before + 45]))
+    assert_same_bits(primitives.matmul(padded, b), primitives.matmul(a, b[before : before + 45]))
 
 
 def test_the_order_of_the_terms_shows_in_these_inputs(rng):
     a, b = normal(rng, (3, 45), np.float32), normal(rng, (45, 20), np.float32)
-    assert not same_bits(_core.matmul(a[:, ::-1], b[::-1]), reference.matmul(a, b))
+    assert not same_bits(primitives.matmul(a[:, ::-1], b[::-1]), reference.matmul(a, b))
 
 
 def test_trailing_zeros_change_nothing_past_one_block(rng):
     a, b = normal(rng, 60000, np.float32), normal(rng, 140000, np.float32)
-    assert_same_bits(_core.matmul(np.pad(a, (0, 80000)), b), _core.matmul(a, b[:60000]))
+    assert_same_bits(primitives.matmul(np.pad(a, (0, 80000)), b), primitives.matmul(a, b[:60000]))
 
 
 @pytest.mark.parametrize("rows", [1, 20])
 @pytest.mark.parametrize("order", [ROWS, COLUMNS])
 def test_an_underflowed_product_is_plus_zero(rows, order):
     a, b = np.full((rows, 32), -1e-30, np.float32), stored(np.full((32, 32), 1e-30, np.float32), order)
-    assert_same_bits(everywhere(_core.matmul, a, b), np.zeros((rows, 32), np.float32))
+    assert_same_bits(everywhere(primitives.matmul, a, b), np.zeros((rows, 32), np.float32))
 
 
 def test_a_long_product_does_not_saturate():
     ones = np.broadcast_to(np.float32(1), 2**26 + 2**20)  # four unblocked chains would stop at 2^26
-    assert _core.matmul(ones, ones) == len(ones)
+    assert primitives.matmul(ones, ones) == len(ones)

@@ -23,6 +23,8 @@ REDUCTIONS = {
 }
 ELEMENTARY = {
     sb.exp: np.exp,
+    sb.expm1: np.expm1,
+    sb.log1p: np.log1p,
     sb.log: np.log,
     sb.tanh: np.tanh,
     sb.sin: np.sin,
@@ -316,3 +318,14 @@ def test_a_result_too_large_for_memory_is_refused(function, size):
     column = np.broadcast_to(1.0, (size, 1))
     with pytest.raises(MemoryError):
         function(column, column.T)
+
+
+def test_power_is_numpys_with_one_result_for_a_number_and_an_array(rng):
+    for dtype in (np.float16, np.float32, np.float64):
+        x = rng.uniform(0.1, 3, 100).astype(dtype)
+        for exponent in (2, 0.3, -1):
+            assert_like_numpy(sb.power(x, exponent), np.power(x, exponent))
+            assert_same_bits(sb.power(x, exponent), sb.power(x, np.full_like(x, exponent)))
+    assert_like_numpy(sb.power(0.5, np.arange(5)), np.power(0.5, np.arange(5)))
+    assert_same_bits(sb.power(np.arange(5), 3), np.arange(5) ** 3)
+    assert np.isnan(sb.power(-8.0, 0.5))

@@ -8,14 +8,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from reference import recurrent as reference
 
-from samebits import _core
+from samebits._ops import primitives
 
 both_cells = pytest.mark.parametrize("gates", [4, 3], ids=["lstm", "gru"])
 
 
 def layer(x, h, c, weights, reverse=False, batch_sizes=None):
     y = np.full((*x.shape[:-1], h.shape[1]), np.nan).astype(x.dtype)
-    return y, *_core.recurrent(x, y, h, c, *weights, reverse, batch_sizes)
+    return primitives.recurrent(x, y, h, c, *weights, reverse, batch_sizes)
 
 
 def assert_row_matches(row, got, x, h, c, weights, reverse):
@@ -82,6 +82,17 @@ def test_keras_bias_is_added_after_both_products(dtype, rng):
     x, h, c, w_x, w_h, bias = (
         normal(rng, n, dtype) for n in [(4, 1, 5), (1, 19), (1, 19), (76, 5), (76, 19), 76]
     )
-    last_h, last_c = everywhere(_core.recurrent, x, np.empty((4, 1, 19), dtype), h, c, w_x, w_h, bias=bias)
+    _, last_h, last_c = everywhere(
+        primitives.recurrent, x, np.empty((4, 1, 19), dtype), h, c, w_x, w_h, bias=bias
+    )
     _, *expected = reference.sequence(x[:, 0], h[0], c[0], w_x, w_h, bias=bias)
     assert_same_bits(np.concatenate([last_h, last_c]), np.stack(expected))
+
+
+def test_keras_gru_blends_and_may_keep_only_the_last_step(dtype, rng):
+    x, h, *weights = (normal(rng, n, dtype) for n in [(4, 1, 5), (1, 19), (57, 5), (57, 19), 57, 57])
+    expected, last, _ = reference.sequence(x[:, 0], h[0], None, *weights, blends=True)
+    for y in (np.empty((4, 1, 19), dtype), None):
+        got = everywhere(primitives.recurrent, x, y, h, None, *weights, blends=True)
+        assert_same_bits(got[1][0], last)
+        assert got[0] is None if y is None else got[0].tobytes() == expected.tobytes()

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from reference import reduce as reference
 
 import samebits as sb
-from samebits import _core
+from samebits._ops import primitives
 
 STATISTICS = {
     sb.sum: (reference.total, np.sum),
@@ -19,11 +19,13 @@ STATISTICS = {
     sb.norm: (reference.norm, np.linalg.vector_norm),
 }
 
-# (shape, axes), named for the path in native/drivers/reduce.cpp.
+# (shape, axes), named for the path in native/cpu/drivers/reduce.cpp.
 PATHS = {
     "rows": ((300, 1031), (1,)),
     "columns, several groups": ((531, 601), (0,)),
     "columns of short rows": ((30001, 5), (1,)),
+    "short rows that fold together": ((2051, 27), (1,)),
+    "short rows of whole lanes": ((7, 301, 32), (2,)),
     "middle axis": ((7, 131, 270), (1,)),
     "two steps": ((33, 21, 301), (0, 2)),
     "three steps": ((19, 18, 3, 170), (0, 1, 3)),
@@ -111,7 +113,7 @@ def test_a_mean_that_overflows_gives_one_variance_in_every_layout():
 @given(shape=shapes.filter(len), data=st.data())
 def test_scans_match_the_reference(name, dtype, shape, data):
     x, axis = data.draw(arrays(shape, dtype)), data.draw(st.integers(-len(shape), len(shape) - 1))
-    assert_same_bits(everywhere(getattr(_core, name), x, axis), getattr(reference, name)(x, axis))
+    assert_same_bits(everywhere(getattr(primitives, name), x, axis), getattr(reference, name)(x, axis))
 
 
 def test_long_scans_match_the_reference_and_float64(dtype, rng):

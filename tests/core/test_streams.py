@@ -14,7 +14,7 @@ from scipy import stats
 from variation import ISAS, using
 
 import samebits as sb
-from samebits import _core
+from samebits._ops import primitives
 from samebits.random._draw import Draw
 
 stream = sb.random.Stream(2024)
@@ -39,12 +39,12 @@ def test_philox_gives_the_answers_published_with_random123(isa, case):
     counter, key, answer = (int("".join(text.split()[::-1]), 16) for text in case)
     out = np.empty(4, np.uint32)
     with using(isa):
-        _core.draw(out, False, key, counter % 2**64, counter >> 64, [None])
+        primitives.draw(out, False, key, counter % 2**64, counter >> 64, [None])
     assert int.from_bytes(out.tobytes(), "little") == answer == reference.philox(counter, key)
 
 
 def erfinv(y):
-    return float(_core.erfinv(np.array(y)))
+    return float(primitives.erfinv(np.array(y)))
 
 
 WEIGHTS = [0.0, 1.0, 2.5, 0.0, 0.25, 0.0]
@@ -107,7 +107,7 @@ def test_format_1_never_changes():
 
 
 @pytest.mark.parametrize(
-    "shape", [(3, 1025), (300, 5), (2, 300, 1), (1, 4096), (2051,), (70, 3, 4), (2, 9, 40, 3), (40, 11)]
+    "shape", [(2, 1925), (300, 5), (2, 500, 1), (1, 4096), (2051,), (70, 3, 4), (2, 9, 40, 3), (40, 11)]
 )
 @pytest.mark.parametrize("width", [32, 64])
 def test_words_hold_across_the_drivers_batches(shape, width):
@@ -127,7 +127,7 @@ def test_a_vector_of_consecutive_ids_has_their_values_in_any_order(method, real,
 
 @pytest.mark.parametrize("method", ["uniform", "normal"])
 @pytest.mark.parametrize("real", REALS)
-@pytest.mark.parametrize("leading", [(600,), (41, 7), (2, 300)])
+@pytest.mark.parametrize("leading", [(600,), (71, 7), (2, 500)])
 def test_short_lines_are_the_starts_of_long_ones(method, real, leading):
     draw = partial(getattr(stream, method), "x", step=0, dtype=real)
     whole = draw((*leading, 1028))

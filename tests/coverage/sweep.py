@@ -106,7 +106,7 @@ def _run(case, block, convert=copy.deepcopy):
         )
         if not ends or not starts:
             return outputs, []
-        seeds = [((torch.arange(y.numel()) * 5 % 7 - 2.5) / 4).view(y.shape).to(y.dtype) for y in ends]
+        seeds = [((torch.arange(y.numel()) * 5 % 7 - 2.5) / 4).view(y.shape).to(y) for y in ends]
         return outputs, list(torch.autograd.grad(ends, starts, seeds, allow_unused=True))
 
 

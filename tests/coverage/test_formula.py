@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from variation import ISAS, using
 
 from samebits import _core
+from samebits._ops import primitives
 from samebits._ops.formula import formula, stepwise, where
 
 
@@ -16,7 +17,7 @@ def mixed(a, b, c):
 
 
 def one_at_a_time(a, b, c):
-    return np.where(a < b, _core.tanh(a * c), 3 - b / c) + np.abs(a)
+    return np.where(a < b, primitives.tanh(a * c), 3 - b / c) + np.abs(a)
 
 
 @given(
@@ -68,4 +69,4 @@ def test_a_bad_formula_is_refused(function, message):
 
 def test_a_step_cannot_read_ahead():
     with pytest.raises(ValueError, match="not there"):
-        _core.Formula(1, [("add", [0, 1])], False)
+        _core.formula(1, [("add", [0, 1])], False)

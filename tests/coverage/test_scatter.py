@@ -10,7 +10,7 @@ from pytorch.support import normal, torch_threads
 from variation import ISAS, using
 
 import samebits.torch as sbt
-from samebits import _core
+from samebits._ops import primitives
 
 KERNELS = {"add": np.add, "multiply": np.multiply, "maximum": np.maximum, "minimum": np.minimum}
 
@@ -40,7 +40,7 @@ def test_scatter_follows_its_definition(name, shape, size, dtype, shared, order,
     index = random.integers(size, size=[n if i == axis or not shared else 1 for i, n in enumerate(shape)])
     expected = reference(KERNELS[name], out, axis, index, source)
     with using(isa):
-        assert_same_bits(getattr(_core, f"scatter_{name}")(out, axis, index, source), expected)
+        assert_same_bits(getattr(primitives, f"scatter_{name}")(out, axis, index, source), expected)
 
 
 @pytest.mark.parametrize("columns", [3, 700])
@@ -50,14 +50,14 @@ def test_threads_do_not_change_the_order(columns):
     expected = np.zeros((40, columns))
     np.add.at(expected, index, source)
     with using(threads=3):
-        assert_same_bits(_core.scatter_add(np.zeros((40, columns)), 0, index[:, None], source), expected)
-        backwards = _core.scatter_add(np.zeros((40, columns)), 0, index[::-1, None], source[::-1])
+        assert_same_bits(primitives.scatter_add(np.zeros((40, columns)), 0, index[:, None], source), expected)
+        backwards = primitives.scatter_add(np.zeros((40, columns)), 0, index[::-1, None], source[::-1])
     assert not same_bits(backwards, expected)
 
 
 def test_a_long_sum_does_not_saturate():
     ones = np.broadcast_to(np.float32(1), 2**24 + 2)
-    assert _core.scatter_add(np.zeros(1, np.float32), 0, np.zeros(1, np.int64), ones) == 2**24 + 2
+    assert primitives.scatter_add(np.zeros(1, np.float32), 0, np.zeros(1, np.int64), ones) == 2**24 + 2
 
 
 def test_bad_arguments_change_nothing():
@@ -69,9 +69,9 @@ def test_bad_arguments_change_nothing():
         ([0.0], TypeError),
     ]:
         with pytest.raises(error):
-            _core.scatter_add(out, 0, np.array(index), source)
+            primitives.scatter_add(out, 0, np.array(index), source)
     with pytest.raises(ValueError, match="shares memory"):
-        _core.scatter_add(out, 0, np.array([0, 1]), out[1:])
+        primitives.scatter_add(out, 0, np.array([0, 1]), out[1:])
     assert not out.any()
 
 

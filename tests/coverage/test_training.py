@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 from workloads import runs
 
 import samebits.torch as sbt
-from samebits import _core
+from samebits._ops import primitives
 
 every_run = pytest.mark.parametrize("name", runs.RUNS)
 
@@ -109,7 +109,7 @@ def test_a_large_fused_step_on_several_threads(layout):
 )
 def test_the_adam_kernel_refuses_arrays_that_do_not_match(grad, message):
     with pytest.raises((TypeError, ValueError), match=message):
-        _core.adam(torch.ones(4), grad, torch.ones(4), torch.ones(4), 0.9, 0.9, 1, 1, 1e-8, -0.1)
+        primitives.adam(torch.ones(4), grad, torch.ones(4), torch.ones(4), 0.9, 0.9, 1, 1, 1e-8, -0.1)
 
 
 def test_stock_fused_steps_differ():

@@ -26,7 +26,6 @@ def main(part):
 
     table = importlib.import_module(f"samebits.{part}._table")
     importlib.import_module(f"samebits.{part}._ops")
-    field = {"torch": "handler", "tensorflow": "build"}[part]
     names, reached = defaultdict(list), set()
 
     def watched(handler):
@@ -35,9 +34,9 @@ def main(part):
     table.Family("control").kernel("planted")(lambda *args: None)
     for name, entry in table.ENTRIES.items():
         if entry.kind.name in ("KERNEL", "DECOMPOSITION"):
-            handler = getattr(entry, field)
+            handler = entry.handler
             names[id(handler)].append(name)
-            table.ENTRIES[name] = dataclasses.replace(entry, **{field: watched(handler)})
+            table.ENTRIES[name] = dataclasses.replace(entry, handler=watched(handler))
     for name, handler in getattr(table, "COMPLEX", {}).items():
         names[id(handler)].append(name)
         table.COMPLEX[name] = watched(handler)

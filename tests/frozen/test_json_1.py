@@ -53,4 +53,4 @@ def test_a_ledgers_runs(printed):
 
 
 def test_info(printed):
-    assert members(printed("info")) == "available_isas contract isa packages platform threads version"
+    assert members(printed("info")) == "available_isas contract gpus isa packages platform threads version"

@@ -7,9 +7,9 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-import pyarrow as pa
 import pytest
 
+import samebits as sb
 from samebits._cli import main
 
 STORED = Path(__file__).parent / "stored/ledger-1.db"
@@ -104,23 +104,27 @@ def test_it_takes_new_rows_and_then_guards_them(ledger):
     assert (shown["rows"], len(shown["runs"])) == (5, 6)
 
 
-def contents(path):
-    """All but the times, the release and the digests, read without samebits."""
+def stored_rows(path):
     with closing(sqlite3.connect(path)) as db:
-        schema = [db.execute(f"PRAGMA {name}").fetchone() for name in ("application_id", "user_version")]
-        schema += db.execute("SELECT sql FROM sqlite_master ORDER BY name")
-        runs = [
-            json.loads(text) | {"time": 0, "samebits": 0} for [text] in db.execute("SELECT details FROM runs")
-        ]
-        pieces = [
-            (*fields, repr(pa.ipc.open_stream(data).read_all()))
-            for *fields, data in db.execute("SELECT run, name, role, first_row, data FROM pieces")
-        ]
-    return schema, runs, pieces
+        return [db.execute(f"SELECT * FROM {table} ORDER BY id").fetchall() for table in ("runs", "pieces")]
 
 
-def test_the_same_days_are_written_the_same_way(ledger):
+def test_the_first_write_raises_the_format_and_rewrites_nothing(ledger):
+    before, values = stored_rows("old.db"), [sb.Ledger("old.db").read(run) for run in range(1, 5)]
+    assert main(["ledger", "retire", "ticker=absent", "--db", "old.db"]) == 2
+    assert Path("old.db").read_bytes() == STORED.read_bytes()
+    ledger("record", "day.csv", "--db", "old.db", day=f"{LAST_DAY}\n2024-01-04,B,0.25,50,false,,,,5")
+    assert ledger("show", "--db", "old.db")[1]["schema"] == 2
+    assert [now[: len(old)] for old, now in zip(before, stored_rows("old.db"), strict=True)] == before
+    assert all(sb.Ledger("old.db").read(run).equals(table) for run, table in enumerate(values, 1))
+    test_old_changes_are_still_there(ledger)
+    assert changes(ledger("diff", "4", "5", "--db", "old.db")[1]) == []
+
+
+def test_the_same_days_give_the_same_ledger(ledger):
     for day in DAYS:
         accept = ["--accept", "vendor fix"] if day is DAYS[-1] else []
         ledger("record", "day.csv", "--db", "new.db", "--key", "date,ticker", *accept, day="\n".join(day))
-    assert contents("new.db") == contents("old.db")
+    old, new = sb.Ledger("old.db"), sb.Ledger("new.db")
+    assert all(old.read(run).equals(new.read(run)) for run in range(1, 5))
+    assert old.read()["volume"].tolist() == [9007199254740993, 20, 30, 40]

@@ -1,8 +1,7 @@
 """The frozen digests hold, and `samebits selftest` notices when they do not."""
 
-import importlib
 import json
-import pkgutil
+import re
 import runpy
 import subprocess
 import sys
@@ -14,47 +13,14 @@ from frozen.front_end import assert_frozen
 from variation import ISAS
 
 import samebits as sb
-from samebits import _core, _ops, _selftest
+from samebits import _core, _selftest
 from samebits._cli import main
-from samebits._ops.formula import Term
+from samebits._ops import primitives
 from samebits._selftest import digests
 from samebits._selftest.inputs import FLOATS, Inputs
 
 KNOWN = digests.read(digests.PATH)
 TOOL = runpy.run_path(str(Path(__file__).parents[2] / "tools/digests.py"))
-
-# Calls that no numeric case needs: they do no arithmetic.
-NOT_NUMERIC = {
-    "attach_openmp",
-    "available_isas",
-    "count_floats",
-    "current_isa",
-    "register_tensors",
-    "select_isa",
-    "set_thread_count",
-    "stand_in_for_bfloat16",
-    "thread_count",
-}
-
-# Lists what the cases never call. It wraps the functions before the cases are built, so it needs a process.
-UNREACHED = """
-import importlib, json, sys
-left = set()
-def watch(owner, name, label):
-    function = getattr(owner, name)
-    left.add(label)
-    setattr(owner, name, lambda *args, **kwargs: left.discard(label) or function(*args, **kwargs))
-for module, names in json.loads(sys.argv[1]).items():
-    module, _, kind = module.partition(":")
-    owner = importlib.import_module(module)
-    for name in names:
-        watch(getattr(owner, kind) if kind else owner, name, f"{module}.{name}")
-from samebits import _selftest
-for case in _selftest.cases_of("numpy"):
-    if not case.name.startswith(tuple(sys.argv[2:])):
-        case.results()
-print(json.dumps(sorted(left)))
-"""
 
 
 def python(*arguments):
@@ -90,7 +56,7 @@ def test_the_build_has_the_frozen_bits_with_numpy_alone():
 @pytest.mark.parametrize("threads", _selftest.THREAD_COUNTS)
 def test_one_wrong_ulp_under_one_setting_is_named(few_cases, monkeypatch, capsys, isa, threads):
     assert main(["selftest"]) == 0
-    matmul = _core.matmul
+    matmul = primitives.matmul
 
     def faulty(a, b):
         result = matmul(a, b)
@@ -99,7 +65,7 @@ def test_one_wrong_ulp_under_one_setting_is_named(few_cases, monkeypatch, capsys
         return result
 
     before = sb.info()
-    monkeypatch.setattr(_core, "matmul", faulty)
+    monkeypatch.setattr(primitives, "matmul", faulty)
     assert main(["selftest"]) == 1
     [line] = failures(capsys)
     assert line.rstrip("s") == f"FAILED matmul/thin/float32 differs on {isa} with {threads} thread"
@@ -116,7 +82,7 @@ def test_a_missing_line_and_a_stale_line_fail(few_cases, capsys):
 
 
 def test_a_case_that_raises_fails_by_name(few_cases, monkeypatch, capsys):
-    monkeypatch.setattr(_core, "matmul", lambda a, b: 1 / 0)
+    monkeypatch.setattr(primitives, "matmul", lambda a, b: 1 / 0)
     assert main(["selftest"]) == 1
     assert "FAILED matmul/thin/float32 raised ZeroDivisionError: division by zero" in failures(capsys)
 
@@ -144,55 +110,33 @@ def test_the_tool_adds_lines_but_changes_none_unless_forced(few_cases):
         assert few_cases.read_text() == good
 
 
-def home_of(function):
-    """Where it is defined. The `__module__` of a public function is its package."""
-    return getattr(function, "__globals__", {}).get("__name__", getattr(function, "__module__", None))
-
-
-def definitions():
-    """Every function of the core, of `_ops`, of the NumPy API and of the streams, by its owner."""
-
-    def own(module):
-        return [
-            name
-            for name, value in vars(module).items()
-            if not name.startswith("_")
-            and not isinstance(value, type)
-            and getattr(value, "__annotations__", {}).get("return") is not Term  # a part of a formula
-            and (isinstance(value, _core.Formula) or home_of(value) == module.__name__)
-        ]
-
-    families = {module.name for module in pkgutil.iter_modules(_ops.__path__)} - {"arrays", "registry"}
-    modules = [f"samebits._ops.{name}" for name in families]
-    found = {name: own(importlib.import_module(name)) for name in [*modules, "samebits._numpy_api"]}
-    found["samebits._core"] = sorted(set(own(_core)) - NOT_NUMERIC)
-    for owner in ("samebits.random:Stream", "samebits.random._draw:Draw"):
-        methods = vars(pkgutil.resolve_name(owner)).items()
-        found[owner] = [name for name, value in methods if callable(value) and not name.startswith("_")]
-    return found
-
-
-def unreached(*left_out):
-    result = python("-c", UNREACHED, json.dumps(definitions()), *left_out)
+def unreached(*arguments):
+    """What is left after each part."""
+    result = python(Path(__file__).with_name("unreached.py"), *arguments)
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)
 
 
 def test_every_definition_has_a_case():
-    assert unreached() == []
+    left = unreached(*_selftest.PARTS)
+    assert left["tensorflow"] == []
+    # A composite may be one framework's alone. All the rest is checked where only NumPy is installed.
+    composite = re.compile(r"samebits\._ops\.(?!primitives\.)")
+    assert [name for name in left["numpy"] if not composite.match(name)] == []
 
 
 def test_a_family_without_cases_is_noticed():
     left_out = (
         "adam/ numpy/erf/ numpy/integers/ activation/mish/ random/exponential/ random/without_replacement/"
     )
-    assert unreached(*left_out.split()) == [
-        "samebits._core.adam",
+    fewer, every = (unreached("numpy", "--without", *names)["numpy"] for names in (left_out.split(), []))
+    assert set(fewer) - set(every) == {
         "samebits._numpy_api.erf",
         "samebits._ops.activation.mish",
+        "samebits._ops.primitives.adam",
         "samebits.random._draw.exponential",
         "samebits.random._draw.without_replacement",
-    ]
+    }
 
 
 def test_no_two_cases_share_a_name():
@@ -203,10 +147,10 @@ def test_no_two_cases_share_a_name():
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_inputs_are_what_they_claim(dtype):
     x = Inputs("test", dtype)
-    values = _core.identity(x(4000, low=-2, high=3), None, _core.DType.float64)
+    values = primitives.identity(x(4000, low=-2, high=3), None, _core.DType.float64)
     assert 0.25 <= np.abs(values).min() < 0.26 and 7.9 < np.abs(values).max() < 8
     assert 0.45 < np.mean(values < 0) < 0.55
-    special = _core.identity(x.special(), None, _core.DType.float64)
+    special = primitives.identity(x.special(), None, _core.DType.float64)
     least = {"float32": -149, "float64": -1074, "float16": -24, "bfloat16": -133}[dtype]
     assert {0, 2.0**least, -1, np.inf, -np.inf} <= set(special.tolist()) and np.isnan(special).any()
 
@@ -227,9 +171,13 @@ def test_only_an_untested_release_may_move_a_gradient(few_cases, monkeypatch, ca
     assert digests.read(few_cases) == {"torch/a": "0" * 16, "torch/a@2.11": case.digest()}
     monkeypatch.setitem(_selftest.TESTED, "torch", ((2, 8), (2, 12)))
     assert [status(release) for release in ((2, 9), (2, 11), (2, 12))] == [1, 0, 0]
+    status((2, 9))
+    TOOL["update"](few_cases, ["torch"], force=False, older=True)
+    assert digests.read(few_cases).items() > {("torch/a", "0" * 16), ("torch/a@<2.10", case.digest())}
+    assert [status(release) for release in ((2, 8), (2, 9), (2, 10), (2, 11))] == [0, 0, 1, 0]
 
 
-@pytest.mark.parametrize("framework", ["torch", "tensorflow"])
+@pytest.mark.parametrize("framework", ["torch", "onnx", "tensorflow"])
 def test_a_missing_framework_cannot_be_checked(framework):
     code = f"import sys, samebits._selftest as s; del s.PARTS['numpy']; sys.modules['{framework}'] = None"
     result = python("-c", f"{code}; import samebits.__main__", "selftest", f"--{framework}")
@@ -238,3 +186,16 @@ def test_a_missing_framework_cannot_be_checked(framework):
 
 def test_the_pytorch_front_end_has_the_frozen_bits_and_a_case_for_every_op():
     assert_frozen("torch")
+
+
+def test_the_onnx_front_end_has_the_frozen_bits_without_torch_and_a_case_for_every_op():
+    from samebits.onnx._table import ENTRIES
+
+    code = "import sys, samebits._selftest as s; del s.PARTS['numpy']"
+    blocked = "sys.modules.update(torch=None, onnxruntime=None)"
+    result = python("-W", "error", "-c", f"{code}; {blocked}; import samebits.__main__", "selftest", "--onnx")
+    assert (result.returncode, result.stderr) == (0, ""), result.stdout
+    names = [case.name for case in _selftest.cases_of("onnx")]
+    assert f"ONNX: all {len(names)} cases match" in result.stdout
+    computing = {name for name, entry in ENTRIES.items() if entry.kind.name in ("KERNEL", "DECOMPOSITION")}
+    assert computing - {name.rpartition("/")[2] for name in names} == set()

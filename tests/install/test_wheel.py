@@ -38,6 +38,7 @@ def test_the_sdist_holds_what_a_build_reads_and_no_more(tmp_path):
         names = {name.partition("/")[2] for name in archive.getnames()}
     top = {"CMakeLists.txt", "LICENSE", "PKG-INFO", "README.md", "pyproject.toml"}
     assert names == top | sources("native") | sources("src/samebits")
+    assert {"native/third_party/dlpack/dlpack.h", "native/third_party/dlpack/LICENSE"} <= names
 
 
 def test_the_wheel_holds_the_package_its_types_and_its_digests(wheel):
@@ -47,7 +48,9 @@ def test_the_wheel_holds_the_package_its_types_and_its_digests(wheel):
     assert package == sources("src/samebits") | {
         f"src/samebits/_core{sysconfig.get_config_var('EXT_SUFFIX')}"
     }
-    assert {"py.typed", "_core.pyi", "digests.txt", "LICENSE"} <= {name.rpartition("/")[2] for name in names}
+    assert {"py.typed", "_core.pyi", "digests.txt"} <= {name.rpartition("/")[2] for name in names}
+    licences = {name.partition(".dist-info/licenses/")[2] for name in names} - {""}
+    assert licences == {"LICENSE", "native/third_party/dlpack/LICENSE"}
 
 
 def test_numpy_alone_is_enough(bare):
@@ -62,11 +65,11 @@ import samebits
 print(*{*sys.modules} - before - {*sys.builtin_module_names})
 """
     loaded = {".".join(name.split(".")[:2]) for name in bare.run("python", "-c", code).split()}
-    ours = ["_core", "_digest", "_errors", "_lazy", "_numpy_api", "_ops", "_settings", "_startup"]
+    ours = ["_core", "_digest", "_numpy_api", "_ops", "_settings", "_support"]
     assert loaded == {"samebits", *(f"samebits.{name}" for name in ours)}
 
 
-@pytest.mark.parametrize("name", ["torch", "tensorflow"])
+@pytest.mark.parametrize("name", ["torch", "onnx", "tensorflow"])
 def test_a_front_end_says_how_to_get_its_framework(bare, name):
     message = bare.run("python", "-c", f"import samebits.{name}", status=1).splitlines()[-1]
     assert f"install it with: pip install {name}" in message
@@ -79,6 +82,7 @@ def test_a_front_end_says_how_to_get_its_framework(bare, name):
         ("run job.py", "torch"),
         ("check owner/model days.npy", "torch transformers"),
         ("check model.keras days.npy", "tensorflow"),
+        ("check model.onnx", "onnx"),
         ("snoop job.py:features days.csv", "pandas pyarrow openpyxl"),
         ("ledger record days.csv --db days.ledger --key date", "pandas pyarrow openpyxl"),
     ],
@@ -87,6 +91,7 @@ def test_a_command_says_in_one_line_what_to_install(bare, command, packages):
     (bare.folder / "job.py").write_text("def features(days):\n    return days\n")
     (bare.folder / "days.csv").write_text("date,price\n2024-01-02,1.5\n2024-01-03,2.5\n")
     (bare.folder / "model.keras").touch()
+    (bare.folder / "model.onnx").touch()
     [message] = bare.run("samebits", *command.split(), status=2).splitlines()
     assert f"install it with: pip install {packages}" in message
 

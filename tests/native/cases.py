@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 NATIVE = Path(__file__).parents[2] / "native"
 
 FLOATS = ["float32", "float64", "float16", "bfloat16"]
-DTYPES = [*FLOATS, "boolean", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))]
+INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+DTYPES = [*FLOATS, "boolean", *INTEGERS]
 
 # Around the widths of vectors, tiles and cache blocks, and the contract's block of 65,536 terms.
 EDGES = [15, 16, 17, 31, 33, 47, 49, 63, 64, 65, 97, 130, 257, 385, 481, 513, 1025, 2051, 4099, 65536, 65541]
@@ -21,8 +22,8 @@ def _listed(header, macro):
     return re.findall(r"X\((\w+)\)", " ".join(re.findall(rf"#define {macro}\w*\(X\)(.*)", text)))
 
 
-UNARY, BINARY = (_listed("kernels/functions.h", macro) for macro in ("SB_UNARY", "SB_BINARY"))
-EXACT = _listed("drivers/formula.h", "SB_EXACT")
+UNARY, BINARY = (_listed("math/functions.h", macro) for macro in ("SB_UNARY", "SB_BINARY"))
+EXACT = _listed("base/formula.h", "SB_EXACT")
 
 
 def _joined(numbers):
@@ -133,8 +134,8 @@ class Chooser:
         strides = self.strides(shape, repeats)
         return Array(dtype or self.dtype, shape, strides, fill or self.fill, self.between(0, 999))
 
-    def out(self, *shape):
-        return Array(self.dtype, shape, self.strides(shape, repeats=False), "blank", 0)
+    def out(self, *shape, dtype=None):
+        return Array(dtype or self.dtype, shape, self.strides(shape, repeats=False), "blank", 0)
 
 
 def unary(c):
@@ -160,6 +161,90 @@ def formula(c):
     return Case("formula", op=c.one_of(EXACT), round_each_step=c.flag(), out=c.out(*shape), **inputs)
 
 
+def formula_on_short_rows(c):
+    """Rows that do not merge into one run, so that the driver takes several at a time."""
+    shape = (c.one_of([2, 5, 24, 171, 257]), c.one_of([2, 6, 7, 17, 64, 255, 256, 257]))
+    rows, columns = shape
+    layouts = [(columns, 1), (columns + 3, 1), (0, 1), (1, 0), (-2, 0), (0, 0), (1, rows), (-columns, -1)]
+    inputs = {
+        name: Array(c.any_dtype(), shape, c.one_of(layouts), c.fill, seed) for seed, name in enumerate("abc")
+    }
+    inputs[c.one_of("abc")] = Array(c.any_dtype(), shape, c.one_of(layouts[1:5]), c.fill, 3)
+    out = Array(c.dtype, shape, c.one_of([*layouts[:2], (2 * columns + 1, 2)]), "blank", 0)
+    return Case("formula", op=c.one_of(EXACT), round_each_step=c.flag(), out=out, **inputs)
+
+
+def _exact_shape(c, least_rank=0):
+    """These families take any dtype, and no NaN spoils their other values."""
+    c.dtype, c.fill = c.any_dtype(), c.one_of(["wild", "tame"])
+    return c.sizes(c.between(least_rank, 4), 70_000)
+
+
+def integer(c):
+    shape, c.dtype = _exact_shape(c), c.one_of([*INTEGERS, "boolean"])
+    op = c.one_of(["add", "subtract", "multiply", "floor_divide", "remainder", "maximum", "minimum"])
+    b = c.array(*shape, fill="odd" if op in ("floor_divide", "remainder") else None)
+    return Case("integer", op=op, a=c.array(*shape), b=b, out=c.out(*shape))
+
+
+def compare(c):
+    shape, op = _exact_shape(c), c.one_of(["equal", "not_equal", "less", "less_equal"])
+    return Case("compare", op=op, a=c.array(*shape), b=c.array(*shape), out=c.out(*shape, dtype="boolean"))
+
+
+def choose(c):
+    shape = _exact_shape(c)
+    test = c.array(*shape, dtype="boolean")
+    return Case("choose", test=test, yes=c.array(*shape), no=c.array(*shape), out=c.out(*shape))
+
+
+def convert(c):
+    shape = _exact_shape(c)
+    return Case("convert", x=c.array(*shape), out=c.out(*shape, dtype=c.one_of(DTYPES[::-1])))
+
+
+def copy(c):
+    shape = _exact_shape(c)
+    return Case("copy", x=c.array(*shape), out=c.out(*shape))
+
+
+def gather(c):
+    shape = _exact_shape(c, 1)
+    axis, bins = c.between(0, len(shape) - 1), c.between(1, 5)
+    # Either may broadcast, but for x along the axis.
+    full = [c.one_of(["both", "index"] if i == axis else ["both", "index", "x"]) for i in range(len(shape))]
+    x = [bins if i == axis else 1 if full[i] == "index" else n for i, n in enumerate(shape)]
+    index = [1 if full[i] == "x" else n for i, n in enumerate(shape)]
+    places = c.array(*index, dtype=c.one_of(INTEGERS), fill=str(bins))
+    return Case("gather", axis=axis, x=c.array(*x), index=places, out=dense(c.dtype, shape))
+
+
+def fold(c):
+    shape = _exact_shape(c)
+    op = c.one_of(["maximum", "minimum", *([] if c.dtype in FLOATS else ["add", "multiply"])])
+    return Case("fold", op=op, x=c.array(*shape), out=dense(c.dtype, [c.one_of([1, n]) for n in shape]))
+
+
+def extreme_position(c):
+    shape = _exact_shape(c, 1)
+    axis, op = c.between(0, len(shape) - 1), c.one_of(["maximum", "minimum"])
+    shape[axis] = max(shape[axis], 1)
+    out = dense("int64", [*shape[:axis], 1, *shape[axis + 1 :]])
+    return Case("extreme_position", op=op, axis=axis, x=c.array(*shape), out=out)
+
+
+def argsort(c):
+    c.dtype, shape = c.any_dtype(), c.sizes(c.between(1, 3), 5000)
+    axis = c.between(0, len(shape) - 1)
+    return Case("argsort", axis=axis, descending=c.flag(), x=c.array(*shape), out=dense("int64", shape))
+
+
+def integer_scan(c):
+    shape = _exact_shape(c, 1)
+    x = c.array(*shape, dtype=c.one_of([*INTEGERS, "boolean"]))
+    return Case("integer_scan", axis=c.between(0, len(shape) - 1), x=x, out=dense("int64", shape))
+
+
 def matmul(c):
     batch = [c.between(1, 3) for _ in range(c.between(0, 2))]
     m, k, n = c.sizes(3, 600_000 // math.prod(batch))
@@ -174,6 +259,24 @@ def total(c):
     centres = Array("float64", tuple(shape), steps, "tame", 1)
     x, term = c.array(*shape, dtype=c.any_dtype()), c.one_of(["value", "squared_deviation"])
     return Case("sum", term=term, x=x, centres=centres, out=dense("float64", kept))
+
+
+def packed_matmul(c):
+    c.dtype = c.one_of([c.compute, "bfloat16"])
+    m, k, n = c.sizes(3, 300_000, least=1)
+    k, in_tile = min(k, 65536), c.dtype != "bfloat16"
+    return Case(
+        "packed_matmul",
+        a=c.array(m, k),
+        b=c.array(k, n),
+        bias=c.maybe(c.array(n)),
+        statistic=c.maybe(dense(c.dtype, [n], c.fill, 1)) if in_tile else None,
+        residual=c.maybe(dense(c.dtype, [m, n], c.fill, 2)) if in_tile else None,
+        relu=in_tile and c.flag(),
+        gate=c.maybe(c.array(m, n)),
+        norm=c.flag(),
+        out=dense(c.dtype, [m, n]),
+    )
 
 
 def scan(c):
@@ -193,7 +296,7 @@ def norm(c):
     statistics = c.maybe(dense(c.compute, rows))
     affine = {name: c.maybe(c.array(n)) for name in ("weight", "bias")}
     outputs = {"out": dense(c.dtype, shape), "centres": statistics, "scales": statistics}
-    return Case("norm", centred=c.flag(), eps=1e-5, x=c.array(*shape), **affine, **outputs)
+    return Case("norm", eps=1e-5, x=c.array(*shape), **affine, **outputs)
 
 
 def _attention_inputs(c):
@@ -239,9 +342,11 @@ def recurrent(c):
     lstm, rows, hidden, gates, sizes, saved = _layer(c)
     inputs = c.sizes(1, 30_000 // (len(sizes) * max(rows, 1) * hidden))[0]
     biases = ["late_bias"] if lstm and c.flag() else ["bias_x", "bias_h"]
-    state = dense(c.dtype, [rows, hidden])
+    state, cell = dense(c.dtype, [rows, hidden]), "lstm" if lstm else c.one_of(["gru", "blending_gru"])
     return Case(
         "recurrent",
+        cell=cell,
+        only_last=c.between(0, 3) == 3,
         reverse=c.flag(),
         sizes=sizes,
         x=c.array(len(sizes), rows, inputs),
@@ -253,7 +358,7 @@ def recurrent(c):
         out=c.out(len(sizes), rows, hidden),
         h_out=state,
         c_out=state if lstm else None,
-        saved=c.maybe(saved),
+        saved=None if cell == "blending_gru" else c.maybe(saved),
     )
 
 
@@ -297,6 +402,29 @@ def pooling(c):
     )
 
 
+def channels_last(x):
+    steps = dense_strides([x.shape[0], *x.shape[2:], x.shape[1]])
+    return replace(x, strides=(steps[0], 1, *steps[1:-1]))
+
+
+def _convolution_case(c, axes, groups, x_shape, out_shape):
+    """The shapes count the channels of one group, and the second leaves out the batch."""
+    (batch, inputs, *extent), (outputs, *reach) = x_shape, out_shape
+    taps = math.prod(axis[0] for axis in axes)
+    out = dense(c.dtype, [batch, groups * outputs, *reach])
+    if c.flag():
+        out = channels_last(out)
+    return Case(
+        "convolution",
+        groups=groups,
+        **{f"axis{i}": axis for i, axis in enumerate(axes)},
+        x=c.array(batch, groups * inputs, *extent),
+        weights=c.array(groups * outputs, inputs * taps),
+        bias=c.maybe(c.array(groups * outputs)),
+        out=out,
+    )
+
+
 def convolution(c):
     rank, groups, batch = c.between(1, 3), c.between(1, 3), c.between(1, 2)
     # Each axis has taps, stride, dilation, padding and spread.
@@ -311,29 +439,94 @@ def convolution(c):
     extent = [1] * (3 - rank) + extent
     # Outputs may end before the input does, or reach past it.
     reach = [1] * (3 - rank) + [max(n + c.between(-2, 2), 1) for n in extent[3 - rank :]]
-    out = dense(c.dtype, [batch, groups * outputs, *reach])
-    if c.flag():  # channels last
-        steps = dense_strides([batch, *reach, groups * outputs])
-        out = replace(out, strides=(steps[0], 1, *steps[1:4]))
+    return _convolution_case(c, axes, groups, (batch, inputs, *extent), (outputs, *reach))
+
+
+def convolution_on_channels_last(c):
+    """Within the limits of that route. The reference's dense arrays take the general one."""
+    rank, batch, inputs, outputs = c.between(1, 3), c.between(1, 3), c.between(1, 19), c.between(16, 67)
+    axes = [(1, 1, 1, 0, 1)] * (3 - rank) + [
+        (c.between(2, 5 if rank == 1 else 3), c.between(1, 3), c.between(1, 2), c.between(-1, 3), 1)
+        for _ in range(rank)
+    ]
+    least = (24, 5, 3)[rank - 1]
+    reach = [1] * (3 - rank) + [c.between(least, 2 * least - 2) for _ in range(rank)]
+    extent = [1] * (3 - rank) + [c.between(1, 3 * least) for _ in range(rank)]
+
+    def with_gap(channels, space, gap, fill):
+        steps = dense_strides([batch, *space, channels + gap])
+        return Array(c.compute, (batch, channels, *space), (steps[0], 1, *steps[1:4]), fill, 1)
+
     return Case(
         "convolution",
-        groups=groups,
+        groups=1,
         **{f"axis{i}": axis for i, axis in enumerate(axes)},
-        x=c.array(batch, groups * inputs, *extent),
-        weights=c.array(groups * outputs, inputs * taps),
-        bias=c.maybe(c.array(groups * outputs)),
-        out=out,
+        x=with_gap(inputs, extent, c.between(0, 1), c.fill),
+        weights=c.array(outputs, inputs * math.prod(axis[0] for axis in axes), dtype=c.compute),
+        bias=c.maybe(c.array(outputs, dtype=c.compute)),
+        out=with_gap(outputs, reach, 0, "blank"),
     )
 
 
+def direct_convolution(c):
+    """Enough filters to fill vectors: across one group's, or depthwise."""
+    rank, batch, spreads = c.between(1, 3), c.between(1, 3), c.flag()
+    axes = [(1, 1, 1, 0, 1)] * (3 - rank) + [
+        (
+            c.between(1, 4),
+            c.between(1, 2),
+            c.between(1, 2),
+            c.between(-1, 3),
+            c.between(1, 3) if spreads else 1,
+        )
+        for _ in range(rank)
+    ]
+    taps = math.prod(axis[0] for axis in axes)
+    if c.flag():
+        groups, inputs, outputs = c.between(8, 70), 1, 1
+    else:
+        groups, inputs, outputs = c.between(1, 2), c.between(1, 19), c.between(16, 67)
+    budget = min(300_000 // (batch * groups * inputs * outputs * taps), 5000)
+    reach = [1] * (3 - rank) + c.sizes(rank, max(budget, 30), least=1)
+    extent = [max(n * axis[1] // axis[4] + c.between(-2, 1), 1) for n, axis in zip(reach, axes, strict=True)]
+    return _convolution_case(c, axes, groups, (batch, inputs, *extent), (outputs, *reach))
+
+
+def depthwise_in_place(c):
+    """A window of 3 x 3, on whole vectors of channels."""
+    channels, batch = c.one_of([16, 48]), c.between(1, 2)
+    axes = [
+        (taps, c.between(1, 2), c.between(1, most), c.between(-1, 3), 1) for taps, most in ((3, 2), (3, 1))
+    ]
+    x, out = (
+        channels_last(dense(c.dtype, [batch, channels, 1, c.between(1, 6), c.between(1, 15)], fill))
+        for fill in (c.fill, "blank")
+    )
+    arrays = {"x": x, "weights": c.array(channels, 9), "bias": c.maybe(c.array(channels)), "out": out}
+    return Case("convolution", groups=channels, axis0=(1, 1, 1, 0, 1), axis1=axes[0], axis2=axes[1], **arrays)
+
+
 def convolution_weight_gradient(c):
-    forward = convolution(c).arguments
+    forward = c.one_of([convolution, direct_convolution])(c).arguments
     weights, grad = forward.pop("weights"), forward.pop("out")
     forward.pop("bias", None)
-    # One image, so that batch and space merge into one axis in the dense layout too.
-    grad = dense(c.dtype, [1, *grad.shape[1:]], c.fill, 5)
-    forward["x"] = replace(forward["x"], shape=(1, *forward["x"].shape[1:]))
-    return Case("convolution", **forward, grad=grad, out=c.out(*weights.shape))
+    return Case("convolution", **forward, grad=c.array(*grad.shape), out=c.out(*weights.shape))
+
+
+def packed_convolution(c):
+    arguments = convolution_on_channels_last(c).arguments
+    x, filters = arguments["x"], arguments["weights"].shape[0]
+    taps = arguments["weights"].shape[1] // x.shape[1]
+    if c.flag():
+        arguments["x"] = c.array(*x.shape, dtype=c.compute)
+    elif taps <= 4:  # enough channels to be copied chain by chain
+        channels = c.between(64, 67)
+        steps = dense_strides([x.shape[0], *x.shape[2:], channels])
+        arguments["x"] = replace(
+            x, shape=(x.shape[0], channels, *x.shape[2:]), strides=(steps[0], 1, *steps[1:4])
+        )
+        arguments["weights"] = c.array(filters, channels * taps, dtype=c.compute)
+    return Case("packed_convolution", **arguments)
 
 
 def adam(c):
@@ -367,8 +560,18 @@ def random(c):
 
 
 FAMILIES = [unary, binary, formula, matmul, total, scan, softmax, norm, attention, attention_backward]
-FAMILIES += [recurrent, recurrent_backward, convolution, convolution_weight_gradient]
-FAMILIES += [standardise, pooling, scatter, random, adam]
+FAMILIES += [
+    recurrent,
+    recurrent_backward,
+    convolution,
+    convolution_on_channels_last,
+    direct_convolution,
+    depthwise_in_place,
+    convolution_weight_gradient,
+]
+FAMILIES += [standardise, pooling, scatter, random, adam, formula_on_short_rows]
+FAMILIES += [integer, compare, choose, convert, copy, gather, fold, extreme_position, argsort, integer_scan]
+FAMILIES += [packed_matmul, packed_convolution]
 
 
 @st.composite

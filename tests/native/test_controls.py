@@ -59,12 +59,25 @@ def test_each_family_writes_its_output(family):
 def test_every_driver_that_python_calls_has_a_family():
     def included(folder):
         return {
-            name for path in folder.glob("*.cpp") for name in re.findall(r"drivers/\w+\.h", path.read_text())
+            name
+            for path in folder.glob("*.cpp")
+            for name in re.findall(r"cpu/drivers/\w+\.h", path.read_text())
         }
 
-    assert included(NATIVE / "bindings") - {"drivers/view.h"} <= included(
-        NATIVE.parent / "tests/native/driver"
-    )
+    assert included(NATIVE / "ops") <= included(NATIVE.parent / "tests/native/driver")
+
+
+@pytest.mark.parametrize(
+    ("setting", "agrees"), [(None, True), ("swapped", True), ("swapped_later", False)], ids=str
+)
+def test_the_probe_decides_on_bfloat16_dot_products(monkeypatch, setting, agrees):
+    """The last shows that they are used, and that only the probe stands between them and other bits."""
+    if setting:
+        monkeypatch.setenv("PAIR_DOTS", setting)
+    a, b = dense("bfloat16", [7, 400], "tame", 1), dense("bfloat16", [400, 130], "tame", 2)
+    case = Case("packed_matmul", a=a, b=b, relu=False, norm=False, out=dense("float32", [7, 130]))
+    with closing(Driver("host")) as host, closing(Driver("sixteen")) as emulated:
+        assert (emulated.run(case) == host.run(case)) == agrees
 
 
 SHORT_B = product(b=replace(B, shape=(69, 33)))

@@ -6,13 +6,14 @@ from dataclasses import replace
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from native.cases import BINARY, DTYPES, FAMILIES, FLOATS, UNARY, Array, Case, cases, dense
+from native.cases import BINARY, DTYPES, FAMILIES, FLOATS, UNARY, Array, Case, cases, channels_last, dense
 from native.programs import OTHER, Driver
 
 import samebits as sb
 
 FORMS = ["host", "other_cpu", "no_avx", "address", "thread", "sixteen"]
-EXAMPLES = [25, pytest.param(300, marks=pytest.mark.slow)]
+# How many cases the host's own driver gets, and how many each of the slower forms.
+EXAMPLES = [pytest.param((75, 25), id="few"), pytest.param((2400, 300), id="many", marks=pytest.mark.slow)]
 
 # Rows, depth and columns that span several cache blocks, which the drawn cases are too small to do.
 LARGE_PRODUCTS = [(65, 2053, 131), (500, 2100, 70), (60, 300, 1100), (9, 66000, 18)]
@@ -51,7 +52,7 @@ def check(reference, driver, isas, case, threads):
 @pytest.mark.parametrize("examples", EXAMPLES)
 @pytest.mark.parametrize("family", FAMILIES)
 def test_drawn_cases(reference, form, driver, isas, family, examples):
-    @settings(max_examples=examples * (8 if form == "host" else 1), suppress_health_check=list(HealthCheck))
+    @settings(max_examples=examples[form != "host"], suppress_health_check=list(HealthCheck))
     @given(cases(family), st.sampled_from([2, 5] if form == "thread" else [1, 2, 5]))
     def run(case, threads):
         check(reference, driver, isas, case, threads)
@@ -78,6 +79,24 @@ def test_products_of_several_cache_blocks(reference, form, driver, isas, m, k, n
     a, b = dense("float32", [m, k], "tame", 1), Array("float32", (k, n), (1, k), "tame", 2)
     case = Case("matmul", wide=False, a=a, b=b, out=dense("float32", [m, n]))
     check(reference, driver, isas[-1:], case, 2)
+
+
+@pytest.mark.parametrize(("dtype", "terms", "step"), [("float32", 270_001, 1), ("float64", 66_560, -2)])
+def test_dots_of_several_blocks(reference, driver, isas, dtype, terms, step):
+    a, b = Array(dtype, (1, terms), (1, step), "tame", 1), dense(dtype, [terms, 1], "tame", 2)
+    check(reference, driver, isas[-1:], Case("matmul", wide=False, a=a, b=b, out=dense(dtype, [1, 1])), 2)
+
+
+@pytest.mark.parametrize("groups", [1, 17])
+@pytest.mark.parametrize("layout", [Array.made_dense, channels_last])
+def test_convolutions_of_several_boxes(reference, driver, isas, layout, groups):
+    """Threads share these by filters, with one left over, and the gradient's chains go on from box to box."""
+    x = layout(dense("float32", [1, max(groups, 3), 1, 77, 70], "tame", 1))
+    y = layout(dense("float32", [1, 17, 1, 39, 35], "tame", 2))
+    weights = dense("float32", [17, 9 * x.shape[1] // groups], "tame", 3)
+    shared = {"groups": groups, "axis0": (1, 1, 1, 0, 1), "axis1": (3, 2, 1, 1, 1), "axis2": (3, 2, 1, 1, 1)}
+    for arrays in ({"weights": weights, "out": y}, {"grad": y, "out": weights}):
+        check(reference, driver, isas[-1:], Case("convolution", x=x, **shared, **arrays), 2)
 
 
 def test_each_form_runs_the_kernels_that_it_claims(form, driver):

@@ -13,7 +13,7 @@ import pytest
 from packaging.requirements import Requirement
 
 import samebits
-from samebits._extras import EXTRAS, TESTED, check_release, needs
+from samebits._support.extras import EXTRAS, TESTED, check_release, needs
 
 PROJECT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8"))["project"]
 
@@ -43,7 +43,7 @@ def test_the_messages_name_the_packages_of_each_declared_extra():
 
 @pytest.mark.parametrize("name", TESTED)
 def test_pip_is_told_the_oldest_tested_release(name):
-    extra = "torch" if name == "torch" else "tensorflow"
+    extra = "tensorflow" if name == "keras" else name
     assert declared(extra)[EXTRAS[extra][name]] == ">={}.{}".format(*TESTED[name][0])
 
 
@@ -65,7 +65,7 @@ def test_another_missing_module_keeps_its_own_error():
 
 @pytest.mark.parametrize(
     ("name", "version"),
-    [("torch", "2.9.1+cpu"), ("torch", "1.13.1"), ("tensorflow", "2.21.0"), ("keras", "2.16")],
+    [("torch", "2.10.0+cpu"), ("torch", "1.13.1"), ("tensorflow", "2.21.0"), ("keras", "2.16")],
 )
 def test_an_older_release_is_refused(name, version):
     with pytest.raises(ImportError, match=f"or newer, not .*pip install -U {name}"):
@@ -74,7 +74,7 @@ def test_an_older_release_is_refused(name, version):
 
 @pytest.mark.parametrize(
     ("name", "version"),
-    [("torch", "2.13.0a0+git1"), ("torch", "2.16.9+cu130"), ("tensorflow", "2.22.1"), ("keras", "3.16.0")],
+    [("torch", "2.11.0a0+git1"), ("torch", "2.16.9+cu130"), ("tensorflow", "2.22.1"), ("keras", "3.16.0")],
 )
 def test_a_tested_release_passes_in_silence(name, version):
     with warnings.catch_warnings(record=True, action="always") as caught:
@@ -93,7 +93,7 @@ def test_a_newer_release_gets_one_warning(name, version):
     assert len(caught) == 1
 
 
-@pytest.mark.parametrize("name", ["torch", "tensorflow"])
+@pytest.mark.parametrize("name", ["torch", "tensorflow", "onnx"])
 def test_each_front_end_says_how_to_get_its_framework(name, tmp_path):
     result = python(f"import sys; sys.modules['{name}'] = None; import samebits.{name}", tmp_path)
     assert f"samebits.{name} needs {name}; install it with: pip install {name}" in result.stderr
@@ -102,7 +102,7 @@ def test_each_front_end_says_how_to_get_its_framework(name, tmp_path):
 @pytest.mark.parametrize(
     ("front_end", "sources", "message"),
     [
-        ("torch", {"torch": "2.9.1"}, "needs torch 2.13 or newer"),
+        ("torch", {"torch": "2.9.1"}, "needs torch 2.11 or newer"),
         ("tensorflow", {"tensorflow": "2.15.0"}, "needs tensorflow 2.22 or newer"),
         ("tensorflow", {"tensorflow": "2.22.0", "keras": "3.3.0"}, "needs keras 3.16 or newer"),
         ("torch", {"torch": ""}, "is a file or folder hiding torch?"),

@@ -9,16 +9,32 @@ import pytest
 ROOT = Path(__file__).parents[2]
 NATIVE, PACKAGE = ROOT / "native", ROOT / "src/samebits"
 
-# These two are compiled for every CPU. The rest of kernels/ is compiled once for each instruction set.
-KERNEL_INTERFACE = ("kernels/table.h", "kernels/types.h")
+# These three are compiled for every CPU. The rest of kernels/ is compiled once for each instruction set.
+KERNEL_INTERFACE = ("cpu/kernels/panels.h", "cpu/kernels/table.h", "cpu/kernels/types.h")
+CPU = ("base/", "cpu/drivers/", "cpu/runtime/", *KERNEL_INTERFACE)
+CUDA = ("base/", "cuda/drivers/", "cuda/runtime/")
 MAY_INCLUDE = {
-    "bindings": ("bindings/", "drivers/", "runtime/", *KERNEL_INTERFACE, "nanobind/"),
-    "drivers": ("drivers/", "runtime/", *KERNEL_INTERFACE),
-    "runtime": ("runtime/", *KERNEL_INTERFACE),
-    "kernels": ("kernels/", "simd/"),
-    "simd": ("simd/",),
+    "bindings": ("bindings/", "graph/", "ops/", *CPU, *CUDA, "nanobind/", "dlpack/"),
+    "graph": ("graph/", "ops/", *CPU),
+    "ops": ("ops/", *CPU, "cuda/drivers/drivers.h", "cuda/runtime/launch.h"),
+    "cpu/drivers": CPU,
+    "cpu/runtime": ("base/", "cpu/runtime/", *KERNEL_INTERFACE),
+    "cpu/kernels": ("base/types.h", "cpu/kernels/", "math/", "simd/"),
+    "cpu/simd": ("simd/",),
+    "cuda/drivers": (*CUDA, "cuda/kernels/arguments.h"),
+    "cuda/runtime": ("base/", "cuda/runtime/"),
+    "cuda/kernels": ("base/exact.h", "base/types.h", "cuda/kernels/", "math/", "emulated_gpu.h"),
+    "math": ("base/types.h", "math/", "simd/"),
+    "base": ("base/", "math/functions.h"),
 }
-NOT_THE_SYSTEM = (*(f"{layer}/" for layer in MAY_INCLUDE), "nanobind/", "Python.h")
+NOT_THE_SYSTEM = (
+    *(f"{layer}/" for layer in MAY_INCLUDE),
+    "drivers/",
+    "simd/",
+    "nanobind/",
+    "dlpack/",
+    "Python.h",
+)
 # The control register and the spin-wait hint in runtime/ are not vector code, and do not match.
 INTRINSIC = re.compile(
     r"\b(_mm\d*_\w+|__m(?:\d{2,3}|mask)\w*|v\w+_[fsu](?:8|16|32|64)(?=\()|(?:float|u?int)\d+x\d+_t"
@@ -33,7 +49,7 @@ def native_faults(layer, source):
         for bracket, header in re.findall(r'#\s*include\s*([<"])([^>"]+)', code)
         if (bracket == '"' or header.startswith(NOT_THE_SYSTEM)) and not header.startswith(MAY_INCLUDE[layer])
     ]
-    return faults + ([] if layer == "simd" else INTRINSIC.findall(code))
+    return faults + ([] if layer == "cpu/simd" else INTRINSIC.findall(code))
 
 
 def names_from_the_top(source):
@@ -50,20 +66,28 @@ def names_from_the_top(source):
 
 def test_includes_point_down_and_intrinsics_stay_in_simd():
     files = [path.relative_to(NATIVE) for path in NATIVE.rglob("*") if path.suffix in (".h", ".cpp")]
-    assert {path.parts[0] for path in files} == set(MAY_INCLUDE)
-    faults = {str(path): native_faults(path.parts[0], (NATIVE / path).read_text("utf-8")) for path in files}
+    files = [path for path in files if path.parts[0] != "third_party"]
+    assert {str(path.parent) for path in files} == set(MAY_INCLUDE)
+    faults = {
+        str(path): native_faults(str(path.parent), (NATIVE / path).read_text("utf-8")) for path in files
+    }
     assert not {path: found for path, found in faults.items() if found}
 
 
 @pytest.mark.parametrize(
     ("layer", "line"),
     [
-        ("kernels", '#include "runtime/isa.h"'),
-        ("kernels", '#include "../runtime/isa.h"'),
-        ("runtime", "#include <drivers/view.h>"),
-        ("drivers", '#include "kernels/matmul.h"'),
-        ("drivers", "#include <nanobind/nanobind.h>"),
+        ("cpu/kernels", '#include "cpu/runtime/isa.h"'),
+        ("cpu/kernels", '#include "../runtime/isa.h"'),
+        ("cpu/runtime", "#include <drivers/view.h>"),
+        ("cpu/drivers", '#include "cpu/kernels/matmul.h"'),
+        ("cpu/drivers", "#include <nanobind/nanobind.h>"),
+        ("cuda/drivers", '#include "cpu/drivers/matmul.h"'),
+        ("cuda/kernels", '#include "cuda/runtime/launch.h"'),
         ("bindings", '#include "simd/simd.h"'),
+        ("ops", '#include "graph/plan.h"'),
+        ("graph", "#include <nanobind/nanobind.h>"),
+        ("math", '#include "cpu/kernels/convert.h"'),
     ],
 )
 def test_a_planted_include_is_seen(layer, line):
@@ -72,7 +96,7 @@ def test_a_planted_include_is_seen(layer, line):
 
 @pytest.mark.parametrize("header", ["avx2.h", "avx512.h", "neon.h"])
 def test_intrinsics_would_be_seen_elsewhere(header):
-    assert len(set(INTRINSIC.findall((NATIVE / "simd" / header).read_text("utf-8")))) > 10
+    assert len(set(INTRINSIC.findall((NATIVE / "cpu/simd" / header).read_text("utf-8")))) > 10
 
 
 def test_no_module_imports_the_public_names():

@@ -99,3 +99,74 @@ def test_the_world_stays_closed_and_allowances_stay_valid():
     with pytest.raises(sb.UnsupportedError, match="linalg_svd"):
         refused.sum().backward()
     assert not is_on()
+
+
+class Tanh(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(x):
+        return x.tanh()
+
+    @staticmethod
+    def setup_context(context, inputs, output):
+        context.save_for_backward(*inputs)
+
+    @staticmethod
+    def backward(context, grad):
+        return grad / context.saved_tensors[0].cosh() ** 2
+
+
+def second_derivative(f, x):
+    x = x.clone().requires_grad_()
+    (first,) = torch.autograd.grad(f(x).sum(), x, create_graph=True)
+    return torch.autograd.grad(first, x, x.detach())[0]
+
+
+def total(f):
+    return lambda x: f(x).sum()
+
+
+TRANSFORMS = {
+    "grad": lambda f, x: torch.func.grad(total(f))(x),
+    "vjp": lambda f, x: torch.func.vjp(f, x)[1](x[:, :33])[0],
+    "jacrev": lambda f, x: torch.func.jacrev(f)(x[0]),
+    "vmap of grad": lambda f, x: torch.vmap(torch.func.grad(total(f)))(x),
+    "grad of vmap": lambda f, x: torch.func.grad(total(torch.vmap(f)))(x),
+    "grad of grad": lambda f, x: torch.func.grad(total(torch.func.grad(total(f))))(x),
+    "hessian": lambda f, x: torch.func.hessian(total(f))(x[0]),
+    "create_graph": second_derivative,
+}
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("last", [torch.tanh, Tanh.apply], ids=["op", "custom function"])
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_a_transform_through_wrap_has_the_blocks_bits(name, last):
+    if name == "hessian" and last is not torch.tanh:
+        pytest.skip("the custom function has no forward derivative")
+    layer, x = nn.Linear(70, 33), normal(5, 70)
+
+    def model(x):
+        return last(layer(x))
+
+    with sbt.invariant():
+        expected = TRANSFORMS[name](model, x)
+    stock = TRANSFORMS[name](model, x)
+    assert_same_bits(TRANSFORMS[name](sbt.wrap(model), x).detach(), expected.detach())
+    assert not same_bits(stock.detach(), expected.detach())
+    torch.testing.assert_close(expected, stock)
+
+
+def test_a_jagged_backward_pass_through_wrap_has_the_blocks_bits():
+    model, values = nn.Sequential(nn.Linear(70, 33), nn.GELU()), normal(9, 70).requires_grad_()
+
+    def gradient(model):
+        rows = torch.nested.nested_tensor_from_jagged(values, torch.tensor([0, 2, 9]))
+        return torch.autograd.grad(model(rows).values().sum(), values)[0]
+
+    with sbt.invariant():
+        expected = gradient(model)
+    assert_same_bits(gradient(sbt.wrap(model)), expected)
+    assert not same_bits(gradient(model), expected)
+    torch.testing.assert_close(gradient(model), expected)

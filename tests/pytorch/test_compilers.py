@@ -6,7 +6,7 @@ import sys
 import pytest
 import torch
 from bits import assert_same_bits, same_bits
-from pytorch.support import is_on, normal
+from pytorch.support import is_on, needs_scripting, normal
 from torch import nn
 
 import samebits as sb
@@ -98,3 +98,37 @@ def test_export_is_refused_in_the_block_and_its_program_runs_there(model):
     exported = torch.export.export(model, (x,)).module()
     assert_same_bits(with_block(exported)(x), with_block(model)(x))
     assert not same_bits(exported(x), with_block(model)(x))
+
+
+# In a process of its own, since a recorder that fails halfway can abort, or leave torch patched.
+RECORDING = """
+import io, pytest, torch, samebits as sb, samebits.torch as sbt
+from torch.fx.experimental.proxy_tensor import make_fx
+layer, x = torch.nn.Linear(4, 2), torch.ones(3, 4)
+recorders = {
+    "export": lambda model: torch.export.export(model, (x,)),
+    "strict export": lambda model: torch.export.export(model, (x,), strict=True),
+    "onnx": lambda model: torch.onnx.export(model, (x,), verbose=False),
+    "old onnx": lambda model: torch.onnx.export(model, (x,), io.BytesIO(), dynamo=False),
+    "trace": lambda model: torch.jit.trace(model, x),
+    "script": lambda model: torch.jit.script(model),
+    "fx": torch.fx.symbolic_trace,
+    "make_fx": lambda model: make_fx(model)(x),
+}
+for name, record in recorders.items():
+    for model in (sbt.wrap(layer), torch.nn.Sequential(sbt.wrap(layer))):
+        print(name, flush=True)
+        with pytest.raises(Exception, match="(?s)cannot record samebits.*unwrapped model"):
+            record(model)
+with pytest.raises(sb.UnsupportedError, match="torch.export"), sbt.invariant():
+    recorders["export"](layer)
+for name in ("trace", "fx"):
+    assert torch.equal(sbt.wrap(recorders[name](layer))(x), sbt.wrap(layer)(x))
+assert torch.equal(sbt.wrap(recorders["export"](layer).module())(x), sbt.wrap(layer)(x))
+"""
+
+
+@needs_scripting
+def test_recording_a_wrapped_model_is_refused_with_the_way_out():
+    result = subprocess.run([sys.executable, "-c", RECORDING], capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr

@@ -1,4 +1,4 @@
-"""torch's private names appear in one file, which is all that a new release has to be checked against."""
+"""torch's private names appear in two files, which are all that a new release has to be checked against."""
 
 import ast
 from pathlib import Path
@@ -9,6 +9,8 @@ import samebits
 
 PACKAGE = Path(samebits.__file__).parent
 INTERNALS = PACKAGE / "torch" / "_internals.py"
+COMPILER = [PACKAGE / "torch" / "_compile" / name for name in ("dynamo.py", "symbolic.py")]
+WITHOUT_TORCH = {"tensorflow", "tables"}  # a private name there is another library's
 NAMED_TUPLE = {"_asdict", "_fields", "_make", "_replace"}
 
 
@@ -39,12 +41,12 @@ def private_uses(source, own=frozenset()):
 
 
 def test_no_other_file_uses_a_private_name_of_torch():
-    sources = {path: path.read_text() for path in PACKAGE.rglob("*.py") if path != INTERNALS}
+    sources = {path: path.read_text() for path in PACKAGE.rglob("*.py") if path not in (INTERNALS, *COMPILER)}
     own = NAMED_TUPLE.union(*map(own_names, sources.values()))
     uses = [
         f"{path.relative_to(PACKAGE)}: {use}"
         for path, source in sources.items()
-        if "tensorflow" not in path.relative_to(PACKAGE).parts
+        if WITHOUT_TORCH.isdisjoint(path.relative_to(PACKAGE).with_suffix("").parts)
         for use in private_uses(source, own)
         # The self-test calls each op of the table, and so has to name them as the table does.
         if not (path.parent.name == "_selftest" and use.startswith("aten."))

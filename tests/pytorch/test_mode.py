@@ -276,7 +276,7 @@ def test_a_child_can_use_threads_after_its_parent_did():
 
 def test_a_tensor_on_another_device_is_refused_even_if_the_op_is_allowed():
     layer, x = nn.Linear(2, 2, device="meta"), torch.empty(1, 2, device="meta")
-    with pytest.raises(sb.UnsupportedError, match=r"on meta.*CPU only \(in Linear, test_mode.py:\d+\)"):
+    with pytest.raises(sb.UnsupportedError, match=r"on meta.*CUDA only \(in Linear, test_mode.py:\d+\)"):
         sbt.invariant(allow=["addmm"])(layer.forward)(x)
 
 

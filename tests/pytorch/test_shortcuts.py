@@ -7,10 +7,12 @@ from bits import assert_same_bits
 from pytorch.support import every_dtype, is_on, normal
 
 import samebits.torch as sbt
-from samebits.torch import _modes
+from samebits.torch import _modes, _shortcuts
 from samebits.torch._ops import recurrent_layer
+from samebits.torch._table import ORDINARY_ROUTE
 
 attend = F.scaled_dot_product_attention
+FUNCTIONS, OPERATORS = "cos exp relu rsqrt sigmoid sin sqrt tanh", "add div mul pow sub"
 
 
 def recur(function, x, w, gates, layers=1, batch_first=False):
@@ -34,6 +36,7 @@ CALLS = {
     "linear of a vector weight": lambda x, w: F.linear(x, w[0]),
     "linear with a broadcast bias": lambda x, w: F.linear(x[0, 0], w, w[0, :1]),
     "addmm": lambda x, w: torch.addmm(w[0], x[0, 0], w),
+    "addmm as a method": lambda x, w: w[0].addmm(x[0, 0], w),
     "addmm of a matrix": lambda x, w: w.addmm(x[0, 0], w),
     "addmm with factors": lambda x, w: torch.addmm(w[0], x[0, 0], w, beta=0.3, alpha=2),
     "layer norm": lambda x, w: F.layer_norm(x, (6,), w[0], w[1], 0.1),
@@ -52,6 +55,14 @@ CALLS = {
     )[0],
     "gelu": lambda x, w: F.gelu(x) + F.gelu(x, approximate="tanh"),
     "activations": lambda x, w: F.silu(x) + F.relu(x).sqrt() + x.sigmoid().rsqrt() + x.tanh().exp(),
+    "each spelling of a function": lambda x, w: torch.stack(
+        [getattr(owner, name)(x.abs()) for owner in (torch, torch.Tensor) for name in FUNCTIONS.split()]
+    ),
+    "each spelling of an operator": lambda x, w: torch.stack(
+        [getattr(owner, name)(x.abs(), w) for owner in (torch, torch.Tensor) for name in OPERATORS.split()]
+    ),
+    "torch.softmax and torch.mean": lambda x, w: torch.softmax(x, 2) + torch.mean(x, 1, True),
+    "zeros": lambda x, w: torch.zeros(2, 3, dtype=x.dtype),
     "activation in place": lambda x, w: (y := x.clone(), F.relu(y, True), F.silu(y, inplace=True))[0],
     "activation of integers": lambda x, w: x.long().sin(),
     "numbers": lambda x, w: 0.3 - x * 0.7 + 3 / (x + 2) / 3,
@@ -85,6 +96,41 @@ def test_bits_dtype_and_layout_do_not_depend_on_the_grad_mode(name, dtype):
                 got = CALLS[name](x, w)
             assert_same_bits(got, expected)
             assert got.stride() == expected.stride()
+
+
+# Stock refuses the first, and gives NaN for the second where the contract has 0.
+UNLIKE_STOCK = ("LSTM with a square projection", "attention to no keys")
+
+
+@pytest.mark.parametrize("name", [name for name in CALLS if name not in UNLIKE_STOCK])
+@torch.no_grad()
+def test_values_are_stocks(name):
+    """Both routes end in the same kernels, so that agreeing does not make them right."""
+    x, w = normal(2, 4, 6, 6, dtype=torch.float64), normal(6, 6, dtype=torch.float64)
+    expected = CALLS[name](x, w)
+    with sbt.invariant():
+        got = CALLS[name](x, w)
+    torch.testing.assert_close(got, expected)
+
+
+@pytest.mark.parametrize("grad", [True, False])
+def test_the_calls_take_every_shortcut_without_gradients_and_none_with_them(grad, monkeypatch):
+    """Otherwise the grad modes above would compare one route with itself."""
+    taken, attempt = set(), _modes.try_shortcut
+
+    def watched(function, *rest):
+        result = attempt(function, *rest)
+        if result is not ORDINARY_ROUTE:
+            taken.add(function)
+        return result
+
+    monkeypatch.setattr(_modes, "try_shortcut", watched)
+    x, w = normal(2, 4, 6, 6), normal(6, 6)
+    with torch.set_grad_enabled(grad), sbt.invariant():
+        for call in CALLS.values():
+            call(x, w)
+    ours = {function for function, shortcut in _shortcuts._SHORTCUTS.items() if shortcut is not function}
+    assert taken & ours == (set() if grad else ours)
 
 
 @pytest.mark.parametrize(
@@ -149,7 +195,7 @@ def test_results_that_are_no_views_in_stock_torch_are_none_here():
 
 @sbt.invariant()
 def test_a_later_layer_too_wide_for_the_kernel_stays_in_the_mode(monkeypatch):
-    monkeypatch.setattr(recurrent_layer, "_MOST_FUSED_FEATURES", 40)
+    monkeypatch.setattr(recurrent_layer, "MOST_FUSED_FEATURES", 40)
     layers, x = torch.nn.GRU(3, 32, 2, bidirectional=True), normal(5, 2, 3)
     expected = layers(x)[0]
     with torch.no_grad():

@@ -3,8 +3,6 @@
 The reference uses NumPy to hold values, and for single IEEE 754 operations: + - * / sqrt and casts.
 """
 
-import math
-
 import numpy as np
 
 # Significant bits, the exponent of the smallest subnormal, and that of the first power of two that overflows.
@@ -19,12 +17,11 @@ def widen(x):
     return x.astype(compute_type(x.dtype))
 
 
-def _round_to_half(value, bits, smallest, overflow):
-    if not math.isfinite(value):
-        return value
-    spacing = 2.0 ** max(math.frexp(value)[1] - bits, smallest)
-    magnitude = round(abs(value) / spacing) * spacing  # ties go to even
-    return math.copysign(magnitude if magnitude < 2.0**overflow else math.inf, value)
+def _round_to_half(values, bits, smallest, overflow):
+    """In float64, where every step but `rint` is exact."""
+    spacing = np.ldexp(1.0, np.maximum(np.frexp(values)[1] - bits, smallest))
+    magnitude = np.rint(abs(values) / spacing) * spacing  # ties go to even
+    return np.copysign(np.where(magnitude >= 2.0**overflow, np.inf, magnitude), values)
 
 
 def round_to(x, dtype):
@@ -33,8 +30,9 @@ def round_to(x, dtype):
     x = np.asarray(x).astype(compute_type(dtype))
     if dtype.name not in _HALVES:
         return x
-    values = [_round_to_half(value, *_HALVES[dtype.name]) for value in x.ravel().tolist()]
-    return np.array(values, np.float32).reshape(x.shape).astype(dtype)
+    with np.errstate(invalid="ignore"):
+        values = _round_to_half(x.astype(np.float64), *_HALVES[dtype.name])
+    return np.array(values, np.float32).astype(dtype)
 
 
 def rounded(operation, *arguments):

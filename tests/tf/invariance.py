@@ -5,10 +5,22 @@ import tensorflow as tf
 from variation import ISAS, using
 
 import samebits.tensorflow as sbtf
+from samebits.tensorflow._trace import observing
 
 
 def arrays(result):
     return [np.asarray(tf.convert_to_tensor(leaf)) for leaf in tf.nest.flatten(result)]
+
+
+def unfused(fn, *args):
+    """A plan that shows every op to an observer can fuse none."""
+    with observing(lambda *_: None):
+        return fn(*args)
+
+
+def plan_of(fn):
+    (trace,) = fn._traces.values()
+    return trace.plan
 
 
 def assert_same_bits(got, expected):

@@ -82,6 +82,9 @@ def test_a_broadcast_product_around_two_to_the_31_elements(width):
         assert np.array_equal(result[start : start + 4096], row * scale[start : start + 4096])
 
 
-def test_the_example_changes_no_old_prediction(capsys):
-    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "forecast_keras.py"), run_name="__main__")
-    assert "samebits: 0 of 119 " in capsys.readouterr().out
+@pytest.mark.parametrize("days", [10, pytest.param(100, marks=pytest.mark.slow)])
+def test_the_example_changes_no_old_prediction(capsys, days):
+    main = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "forecast_keras.py"))["main"]
+    main.__globals__["NEW_DAYS"] = days
+    main()
+    assert f"samebits: 0 of {days + 19} " in capsys.readouterr().out

@@ -118,6 +118,17 @@ def test_arguments_are_not_kept_alive_or_changed():
     assert_same_bits(same, before)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.int64])
+@pytest.mark.parametrize("size", [8, 1 << 17])
+def test_a_result_shares_no_memory_with_an_aligned_argument(size, dtype):
+    """TensorFlow takes over such an array without a copy, if it is allowed to."""
+    memory = np.ones(size + 64, dtype)
+    x = memory[-memory.ctypes.data % 64 // memory.itemsize :][:size]
+    results = sbtf.function(lambda x: (x, x[:4], tf.reshape(x, (2, -1)), tf.roll(x, 0, 0)))(x)
+    memory[...] = 0
+    assert all(np.all(result.numpy() == 1) for result in results)
+
+
 def test_variables_are_live_and_can_be_assigned():
     weight, calls = tf.Variable(2.0), tf.Variable(0)
 

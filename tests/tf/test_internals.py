@@ -24,7 +24,11 @@ def private_uses(source, own=frozenset()):
 
 def test_no_other_file_uses_a_private_name():
     sources = {path: code(path) for path in PACKAGE.rglob("*.py") if path != INTERNALS}
-    front_end = "".join(source for path, source in sources.items() if INTERNALS.parent in path.parents)
+    front_end = "".join(
+        source
+        for path, source in sources.items()
+        if "tensorflow" in path.relative_to(PACKAGE).with_suffix("").parts
+    )
     own = set(re.findall(r"(?:def |self\.(?=\w+(?::.*)? = ))(_\w+)", front_end))
     assert private_uses(front_end, own) == set()
     assert [path for path, source in sources.items() if MODULES.search(source)] == []

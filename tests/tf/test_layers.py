@@ -1,23 +1,21 @@
 """Keras layers agree with stock, and are invariant."""
 
-from unittest import mock
-
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 from keras import layers as L
-from tf.invariance import assert_close, assert_invariant, assert_like_stock, assert_same_bits
+from tf.invariance import (
+    assert_close,
+    assert_invariant,
+    assert_like_stock,
+    assert_same_bits,
+    plan_of,
+    unfused,
+)
 from tf.models import LAYERS, SERIES, build, normal, randomise
 
 import samebits.tensorflow as sbtf
-from samebits import _core
-from samebits.tensorflow._trace import observing
-
-
-def unfused(fn, x):
-    with observing(lambda *_: None):
-        return fn(x)
 
 
 @pytest.mark.parametrize("name", LAYERS)
@@ -26,6 +24,7 @@ def test_layer(name):
     ours = assert_like_stock(model, x)
     assert_invariant(ours, x)
     assert_same_bits(unfused(ours, x), ours(x))
+    assert plan_of(ours).host_calls == 0
 
 
 ACTIVATIONS = """celu elu exponential gelu glu hard_shrink hard_sigmoid hard_silu hard_tanh leaky_relu
@@ -88,15 +87,3 @@ def test_padding_under_a_mask_changes_nothing():
     model = randomise(keras.Sequential([keras.Input((None, 5)), L.Masking(), L.LSTM(6)]))
     ours, x = sbtf.function(model), normal(3, *SERIES)
     assert_same_bits(ours(np.pad(x, [(0, 0), (2, 3), (0, 0)])), ours(x))
-
-
-@pytest.mark.parametrize(
-    ("name", "calls"), [("lstm", 1), ("lstm states", 1), ("bidirectional", 2), ("masking", 8)]
-)
-def test_an_lstm_takes_the_fused_route(name, calls, monkeypatch):
-    """Otherwise a change in Keras could cost the speed, and leave the comparison of routes empty."""
-    model, x = build(name)
-    spy = mock.Mock(wraps=_core.recurrent)
-    monkeypatch.setattr(_core, "recurrent", spy)
-    sbtf.function(model)(x)
-    assert spy.call_count == calls

@@ -80,3 +80,69 @@ def test_commands_take_a_keras_file(command, tmp_path, capsys):
         == 0
     )
     assert json.loads(capsys.readouterr().out)["compared"] > 0
+
+
+LENGTHS = np.array([4, 2, 3, 1, 4])
+MASK = np.arange(4) < LENGTHS[:, None]
+STEPS = (X * MASK)[..., None]
+IDS = (np.arange(20).reshape(5, 4) % 9 + 1) * MASK
+
+
+def masking(first, last=keras.layers.GlobalAveragePooling1D):
+    spec = keras.Input((None,), dtype="int32") if first == "ids" else keras.Input((None, 1))
+    layer = keras.layers.Embedding(10, 3, mask_zero=True) if first == "ids" else keras.layers.Masking(first)
+    return sbtf.wrap(keras.Sequential([spec, layer, last()]))
+
+
+def unmasked_mean():
+    return keras.layers.Lambda(lambda x: tf.reduce_mean(x, 1), name="planted")
+
+
+WAYS = {
+    "mask": lambda model, x: sb.check(model, x, mask=MASK),
+    "lengths": lambda model, x: sb.check(model, x, lengths=LENGTHS),
+    "key": lambda model, x: sb.check(lambda d: model(d["x"]), {"x": x, "m": MASK}, mask="m"),
+    "traced": lambda model, x: sb.check(sbtf.function(lambda x, mask: model(x)), x, mask=MASK),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*mask")
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize(("first", "x"), [(-1.0, np.where(MASK[..., None], STEPS, -1)), ("ids", IDS)])
+def test_keras_masks_by_value(first, x, way):
+    report = WAYS[way](masking(first), x)
+    assert report.ok, report
+    if way == "mask":
+        assert [f.kind for f in WAYS[way](masking(first, unmasked_mean), x).findings] == ["padding"]
+
+
+def test_a_mask_reaches_a_keras_layer():
+    pool, attached = keras.layers.GlobalAveragePooling1D(), keras.layers.Masking()(STEPS)
+    assert sb.check(pool, STEPS, lengths=LENGTHS).ok
+    assert sb.check(lambda x: pool(x), attached, mask=MASK).ok
+    assert sb.check(lambda x: pool(x), attached, lengths=LENGTHS).ok
+    assert [f.kind for f in sb.check(lambda x: tf.reduce_mean(x, 1), attached).findings] == ["padding"]
+
+
+@pytest.mark.filterwarnings("ignore:.*mask")
+def test_locate_varies_padding():
+    assert sbtf.locate(masking(0.0), STEPS).ok
+    [finding] = sbtf.locate(masking(0.0, unmasked_mean), STEPS).findings
+    assert (finding.kind, finding.op) == ("padding", "Mean") and "planted" in finding.module
+
+
+def test_rows_coupled_through_a_python_number():
+    [finding] = sbtf.locate(
+        lambda x: tf.nn.relu(x + 1) / (2 * float(tf.reduce_max(x))), tf.constant(X)
+    ).findings
+    assert (finding.kind, finding.op) == ("coupling", "Max")
+
+
+@pytest.mark.filterwarnings("ignore:.*softmax")
+def test_dtype_converts_a_keras_file(tmp_path, capsys):
+    layers = [keras.Input((4,)), keras.layers.Dense(4), keras.layers.Softmax(axis=0)]
+    keras.Sequential(layers).save(tmp_path / "model.keras")
+    for dtype in ("float32", "float64"):
+        assert main(["check", str(tmp_path / "model.keras"), "--dtype", dtype, "--json"]) == 1
+        value = json.loads(capsys.readouterr().out)["findings"][0]["before"]
+        assert (float(np.float32(value)) == value) == (dtype == "float32")

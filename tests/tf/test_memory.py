@@ -1,6 +1,7 @@
 """Large results reuse memory, and pass to TensorFlow without a copy."""
 
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -12,14 +13,21 @@ import samebits as sb
 import samebits.tensorflow as sbtf
 
 
+def measured(fn, *args):
+    """On a new thread, which has kept no larger block of memory that it could reuse."""
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(fn, *args).result()
+        tracemalloc.start()
+        try:
+            return thread.submit(fn, *args).result(), *tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+
+
 def test_a_broadcast_chain_allocates_only_its_result():
     x, scale = normal(512, 16, 8, 32), normal(512, 1, 1, 1)
     fn = sbtf.function(lambda x, scale: tf.abs(scale) * x * scale + 1)
-    fn(x[:1], scale[:1])
-    tracemalloc.start()
-    result = fn(x, scale)
-    held, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
+    result, held, peak = measured(fn, x, scale)
     assert x.nbytes <= held <= peak < 1.1 * x.nbytes  # the tensor took the array over
     assert_same_bits(result + 0, abs(scale) * x * scale + 1)
 
@@ -36,12 +44,7 @@ def test_a_broadcast_chain_allocates_only_its_result():
 )
 def test_a_large_product_is_not_copied(fn, batch, dtype):
     a, b = normal(*batch, 512, 3, dtype=dtype), normal(3, 512, dtype=dtype)
-    fn = sbtf.function(fn)
-    fn(a, b)
-    tracemalloc.start()
-    result = fn(a, b)
-    held, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
+    result, held, peak = measured(sbtf.function(fn), a, b)
     expected = sb.matmul(a, b)
     assert expected.nbytes <= held <= peak < 1.2 * expected.nbytes
     assert np.array_equal(result, expected)

@@ -10,7 +10,6 @@ from tf.invariance import assert_close, assert_like_stock, assert_same_bits
 from tf.models import normal
 
 import samebits.tensorflow as sbtf
-from samebits.tensorflow._ops.lists import TensorList
 
 quick = settings(max_examples=30)
 m, nn, raw = tf.math, tf.nn, tf.raw_ops
@@ -250,15 +249,31 @@ def test_convolution_and_pooling_geometry(taps, stride, dilation, padding):
 
 
 @quick
-@given(st.lists(st.tuples(st.integers(0, 99), st.integers(0, 3), st.integers(0, 1), st.integers(0, 2))))
+@given(st.lists(st.tuples(st.integers(0, 99), st.integers(0, 3), st.sampled_from(["push", "pop", "set"]))))
 def test_a_change_to_a_list_leaves_its_older_versions_alone(changes):
-    versions = [(TensorList([], None), [])]
-    for step, (which, start, removed, added) in enumerate(changes):
-        tensors, model = versions[which % len(versions)]
-        start, new = min(start, len(model)), [step] * added
-        stop = min(start + removed, len(model))
-        versions.append((tensors.spliced(start, stop, new), model[:start] + new + model[stop:]))
-    assert all(tensors.items == model for tensors, model in versions)
+    models = [[]]
+
+    def versions(x):
+        kind = {"element_shape": tf.constant([], tf.int32), "element_dtype": tf.int32}
+        lists = [raw.EmptyTensorList(max_num_elements=-1, **kind)]
+        for step, (which, place, change) in enumerate(changes):
+            tensors, model = lists[which % len(lists)], list(models[which % len(lists)])
+            if change == "push" or not model:
+                lists.append(raw.TensorListPushBack(input_handle=tensors, tensor=x + step))
+                model.append(step)
+            elif change == "pop":
+                lists.append(raw.TensorListPopBack(input_handle=tensors, **kind)[0])
+                model.pop()
+            else:
+                lists.append(
+                    raw.TensorListSetItem(input_handle=tensors, index=place % len(model), item=x + step)
+                )
+                model[place % len(model)] = step
+            models.append(model)
+        return [raw.TensorListStack(input_handle=tensors, **kind) for tensors in lists]
+
+    results = sbtf.function(versions, autograph=False)(tf.constant(0))
+    assert [items.numpy().tolist() for items in results] == models
 
 
 def test_results_that_processors_disagree_on():

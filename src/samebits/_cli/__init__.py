@@ -13,8 +13,8 @@ import traceback
 from collections.abc import Sequence
 from typing import Any
 
-from samebits._errors import UnsupportedError
 from samebits._settings import __version__
+from samebits._support.errors import UnsupportedError
 
 COULD_NOT_RUN = 2
 

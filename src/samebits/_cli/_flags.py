@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 from typing import Any
 
-from samebits._tables.options import Options
+from samebits._audit.tables.options import Options
 
 
 def add_names_flag(parser: Any, flag: str, summary: str) -> None:
@@ -27,7 +27,9 @@ def add_reading_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--decimal", metavar="MARK", help=". or ,")
     group.add_argument("--encoding", metavar="NAME", help="such as cp1251 or shift_jis")
     group.add_argument("--sheet", metavar="NAME", help="the sheet of a workbook")
-    group.add_argument("--header-row", type=int, metavar="N", help="the row of column names, from 1")
+    group.add_argument(
+        "--header-row", type=int, metavar="N", help="the row of column names, from 1; 0 for none"
+    )
     group.add_argument(
         "--date-format",
         metavar="FORMAT",
@@ -38,16 +40,23 @@ def add_reading_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def reading_options(arguments: argparse.Namespace) -> Options:
-    names = [field.name for field in dataclasses.fields(Options) if field.name != "keys"]
+    names = [field.name for field in dataclasses.fields(Options) if field.name not in ("keys", "verbatim")]
     return Options(**{name: getattr(arguments, name) for name in names})
 
 
 def add_target_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("target", help="file.py:function, a .keras file, or a Hugging Face name or folder")
+    parser.add_argument(
+        "target", help="file.py:function, a .keras or .onnx file, or a Hugging Face name or folder"
+    )
     parser.add_argument("--invariant", action="store_true", help="run the target under samebits")
     add_names_flag(parser, "--columns", "a model's input columns; default: the numeric ones")
     add_report_flags(parser)
     add_reading_flags(parser)
+
+
+def target_files(arguments: argparse.Namespace) -> tuple[str, str]:
+    """A model's file is the whole target, and a function's is the part before its name."""
+    return arguments.target, arguments.target.rpartition(":")[0]
 
 
 def add_batch_arguments(parser: argparse.ArgumentParser) -> None:

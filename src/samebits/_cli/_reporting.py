@@ -8,8 +8,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from samebits._experiments import progress
-from samebits._wording import printable
+from samebits._audit.experiments import progress
+from samebits._support.wording import printable
 from samebits.reports import Report
 
 _QUIET_SECONDS = 2.0
@@ -57,9 +57,9 @@ def emit(text: str) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def publish(report: Report, arguments: argparse.Namespace, text: str | None = None) -> int:
+def publish(report: Report, arguments: argparse.Namespace) -> int:
     """Prints the report, and gives the exit status."""
-    emit(report.to_json() if arguments.json else text or str(report))
+    emit(report.to_json() if arguments.json else str(report))
     if arguments.html:
         Path(arguments.html).write_text(report.to_html(), encoding="utf-8", errors="backslashreplace")
     return 1 if report.alarms else 0 if report.ok else 2

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from samebits._cli._flags import add_batch_arguments, batch_source
+from samebits._cli._flags import add_batch_arguments, batch_source, target_files
 from samebits._cli._reporting import check_page_path, publish, working
 
 
@@ -21,7 +21,7 @@ def _run(arguments: argparse.Namespace) -> int:
     from samebits._audit.targets import check_target
 
     padding = arguments.mask, arguments.lengths
-    check_page_path(arguments, arguments.data, arguments.target.rpartition(":")[0], *padding)
+    check_page_path(arguments, arguments.data, *target_files(arguments), *padding)
     with working():
         source = batch_source(arguments)
         report = check_target(arguments.target, arguments.invariant, source, *padding, arguments.huge)

@@ -1,7 +1,11 @@
 """`samebits demo`."""
 
 import argparse
-from typing import Any
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from samebits.torch._demo import Job, Outcome
 
 _FORECASTS = """\
 Each day one more row of data arrives, and a job predicts all rows so far in one batch.
@@ -37,19 +41,44 @@ def _print_row(label: str, changed: str, largest: str, time: str) -> None:
     print(f"  {label:<15}{changed:>25}{largest:>17}{time:>11}", flush=True)
 
 
+def _compare(job: "Job", *labels: str) -> list["Outcome"]:
+    """Stock's outcome and ours, each printed."""
+    from samebits.torch import _demo
+
+    outcomes = [_demo.daily_check(job, use_samebits) for use_samebits in (False, True)]
+    for label, outcome in zip(labels, outcomes, strict=True):
+        changed = f"{outcome.changed} of {job.days - 1}"
+        _print_row(label, changed, f"{outcome.largest_change:.2g}", f"{1e3 * outcome.seconds:,.0f} ms")
+    return outcomes
+
+
 def _run(arguments: argparse.Namespace) -> int:
     from samebits.torch import _demo
 
-    jobs = _demo.forecasters() if arguments.model is None else [_demo.text_model(arguments.model)]
+    def jobs_on(device: str) -> list[_demo.Job]:
+        return (
+            _demo.forecasters(device)
+            if arguments.model is None
+            else [_demo.text_model(arguments.model, device)]
+        )
+
+    jobs, gpu = jobs_on("cpu"), _demo.gpu_name()
+    twins = jobs_on("cuda") if gpu else []
     print(_FORECASTS if arguments.model is None else _TEXTS)
-    stock_changed = ours_changed = 0
-    for job in jobs:
+    if gpu:
+        print(f"They also run on the GPU, {gpu}, whose kernels are compiled on first use.")
+    stock_changed = ours_changed = devices_differ = 0
+    for job, twin in zip_longest(jobs, twins):
         print(f"\n{job.name}, {job.days} days")
         _print_row("", "old predictions changed", "largest change", "time")
-        stock, ours = _demo.daily_check(job, False), _demo.daily_check(job, True)
-        for label, outcome in (("stock PyTorch", stock), ("samebits", ours)):
-            changed = f"{outcome.changed} of {job.days - 1}"
-            _print_row(label, changed, f"{outcome.largest_change:.2g}", f"{1e3 * outcome.seconds:,.0f} ms")
+        stock, ours = _compare(job, "stock PyTorch", "samebits")
+        if twin:
+            stock_there, ours_there = _compare(twin, "stock, GPU", "samebits, GPU")
+            apart = [_demo.count_differing(*pair) for pair in ((stock, stock_there), (ours, ours_there))]
+            print(f"  CPU and GPU differ in {apart[0]} of stock's predictions, and {apart[1]} of samebits'.")
+            stock_changed += stock_there.changed
+            ours_changed += ours_there.changed
+            devices_differ += apart[1]
         gap = _demo.largest_difference(stock.published, ours.published)
         print(f"  The two sets of predictions differ by at most {gap:.2g}.")
         stock_changed += stock.changed
@@ -58,6 +87,11 @@ def _run(arguments: argparse.Namespace) -> int:
     print("\nTimes are from one run on one thread. Small models feel samebits' fixed cost per op the most.")
     if ours_changed:
         print("Old predictions changed under samebits too: the model mixes its rows, or samebits has a bug.")
+        return 1
+    if devices_differ:
+        print(
+            "The GPU gave other bits than the CPU: the model picks its ops by device, or samebits has a bug."
+        )
         return 1
     if not stock_changed:
         print("Stock PyTorch also held on this CPU at these sizes, though it does not promise to.")

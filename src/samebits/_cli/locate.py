@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from samebits._cli._flags import add_batch_arguments, batch_source
+from samebits._cli._flags import add_batch_arguments, batch_source, target_files
 from samebits._cli._reporting import check_page_path, publish, working
 
 
@@ -17,7 +17,7 @@ def add_parser(commands: Any) -> None:
 def _run(arguments: argparse.Namespace) -> int:
     from samebits._audit.targets import locate_target
 
-    check_page_path(arguments, arguments.data, arguments.target.rpartition(":")[0])
+    check_page_path(arguments, arguments.data, *target_files(arguments))
     with working():
         report = locate_target(arguments.target, arguments.invariant, batch_source(arguments))
     return publish(report, arguments)

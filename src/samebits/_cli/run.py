@@ -13,6 +13,11 @@ That covers the script's threads and its multiprocessing workers. It does not co
 subprocess, nor NumPy or TensorFlow calls. The exit status is the script's own.
 """
 
+_NO_OPS = (
+    "samebits run: the script's main process ran no PyTorch op, so nothing there was made invariant. "
+    "NumPy and TensorFlow calls stay stock."
+)
+
 
 def add_parser(commands: Any) -> None:
     parser = commands.add_parser(
@@ -48,5 +53,18 @@ def _run(arguments: argparse.Namespace) -> int:
 
     from samebits.torch import _script
 
-    atexit.register(_report, _script.cover_process(arguments.allow))
-    return _script.run_as_main(source, argv)
+    def report_idle() -> None:
+        # A script that failed has said why itself.
+        if status in (0, None) and not _script.has_run_an_op():
+            print(_NO_OPS, file=sys.stderr)
+
+    status: object = 1
+    stock_ops = _script.cover_process(arguments.allow)
+    atexit.register(report_idle)
+    atexit.register(_report, stock_ops)
+    try:
+        status = returned = _script.run_as_main(source, argv)
+    except SystemExit as stop:
+        status = stop.code
+        raise
+    return returned

@@ -11,11 +11,15 @@ core's elementwise functions do, and has the bits of calling those one at a time
 import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from samebits import _core
 
 _Steps: TypeAlias = list[float | tuple[str, list[int]]]
+
+
+class Formula(Protocol):
+    def __call__(self, *operands: Any, out: Any = None, dtype: _core.DType | None = None) -> Any: ...
 
 
 def _operator(name: str, swapped: bool = False) -> Callable[["Term", "Term | float"], "Term"]:
@@ -24,7 +28,7 @@ def _operator(name: str, swapped: bool = False) -> Callable[["Term", "Term | flo
 
 class Term:
     """A value in a formula. Its methods are the core's elementwise functions, as in `x.exp()`, and also
-    abs, floor, copysign, fmod and equal. A comparison gives 1 or 0.
+    abs, floor, rint, copysign, fmod and equal. A comparison gives 1 or 0.
     """
 
     def __init__(self, steps: _Steps, inputs: int, number: int) -> None:
@@ -61,20 +65,20 @@ def where(test: Term, yes: Term | float, no: Term | float) -> Term:
     return _apply("where", test, yes, no)
 
 
-def _trace(function: Callable[..., Term], round_each_step: bool) -> _core.Formula:
+def _trace(function: Callable[..., Term], round_each_step: bool) -> Formula:
     count = len(inspect.signature(function).parameters)
     steps: _Steps = []
     result = function(*(Term(steps, count, i) for i in range(count)))
     if not steps or result._number != count + len(steps) - 1:
         result.identity()
-    return _core.Formula(count, steps, round_each_step)
+    return _core.formula(count, steps, round_each_step)
 
 
-def formula(function: Callable[..., Term]) -> _core.Formula:
+def formula(function: Callable[..., Term]) -> Formula:
     """Works in the compute type, and rounds once to a half type."""
     return _trace(function, round_each_step=False)
 
 
-def stepwise(function: Callable[..., Term]) -> _core.Formula:
+def stepwise(function: Callable[..., Term]) -> Formula:
     """Rounds to a half type after each step, as a fused op must to equal its unfused spelling."""
     return _trace(function, round_each_step=True)

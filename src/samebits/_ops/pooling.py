@@ -11,9 +11,9 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from samebits import _core
-from samebits._core import DType
-from samebits._ops.arrays import Array, cast, permute, widen
+from samebits._ops import primitives
+from samebits._ops.arrays import A, Array, DType, cast, dtype_of, empty_in_order, full, require_shape, widen
+from samebits._ops.graph import prefers_channels_last
 
 
 class Window(NamedTuple):
@@ -54,7 +54,7 @@ def sliding(
     for first in range(-before, count * stride - before, stride):
         start = first if first >= 0 else first % dilation
         length = len(range(start, min(first + taps * dilation, size), dilation))
-        divisor = min(taps, size + after - first) if count_padding else length
+        divisor = min(taps, len(range(first, size + after, dilation))) if count_padding else length
         windows.append(Window(min(start, size - 1), length, dilation, divisor))
     return tuple(windows)
 
@@ -73,34 +73,30 @@ def with_divisor(windows: Windows, divisor: int) -> Windows:
     return [[w._replace(divisor=1 if i else divisor) for w in axis] for i, axis in enumerate(windows)]
 
 
-def _result(x: Array, windows: Windows, dtype: DType, channels_last: bool) -> Array:
-    images, channels, sizes = x.shape[0], x.shape[1], [len(axis) for axis in windows]
-    if not channels_last:
-        return _core.empty(x, (images, channels, *sizes), dtype)
-    return permute(_core.empty(x, (images, *sizes, channels), dtype), (0, x.ndim - 1, *range(1, x.ndim - 1)))
+def _result(x: A, windows: Windows, dtype: DType, channels_last: bool) -> A:
+    shape = (*x.shape[:2], *map(len, windows))
+    if not channels_last and not prefers_channels_last():
+        return primitives.empty(x, shape, dtype)
+    return empty_in_order(x, shape, (0, *range(2, len(shape)), 1), dtype)
 
 
-def _sum(x: Array, windows: Windows, dtype: DType, channels_last: bool) -> Array:
+def _sum(x: A, windows: Windows, dtype: DType, channels_last: bool) -> A:
     out = _result(x, windows, dtype if dtype is DType.float64 else DType.float32, channels_last)
-    _core.pool_average(x, windows, out)
-    return cast(out, dtype)
+    return cast(primitives.pool_average(x, windows, out), dtype)
 
 
-def average(x: Array, windows: Windows, channels_last: bool = False) -> Array:
+def average(x: A, windows: Windows, channels_last: bool = False) -> A:
     """`channels_last` picks the memory layout of the result, not its shape."""
-    return _sum(widen(x), windows, _core.dtype_of(x), channels_last)
+    return _sum(widen(x), windows, dtype_of(x), channels_last)
 
 
-def average_gradient(
-    grad: Array, windows: Windows, sizes: Sequence[int], channels_last: bool = False
-) -> Array:
+def average_gradient(grad: A, windows: Windows, sizes: Sequence[int], channels_last: bool = False) -> A:
     """Each input sums grad / divisor over the windows that hold it, which are neighbours along each axis."""
-    if list(grad.shape[2:]) != [len(axis) for axis in windows]:
-        raise ValueError(f"a gradient of shape {tuple(grad.shape)} does not fit the result of this pool")
+    require_shape("the gradient of an average", grad, (*grad.shape[:2], *map(len, windows)))
     own = [[Window(i, 1, 1, window.divisor) for i, window in enumerate(axis)] for axis in windows]
     shares = _sum(widen(grad), own, DType.float64, channels_last)
     holders = [_holders(tuple(axis), size) for axis, size in zip(windows, sizes, strict=True)]
-    return _sum(shares, holders, _core.dtype_of(grad), channels_last)
+    return _sum(shares, holders, dtype_of(grad), channels_last)
 
 
 @functools.lru_cache(maxsize=256)
@@ -112,26 +108,25 @@ def _holders(windows: Sequence[Window], size: int) -> Sequence[Window]:
     return tuple(Window(min(first, len(windows) - 1), end - first) for first, end in bounds)
 
 
-def maximum(x: Array, windows: Windows, channels_last: bool = False, indices: Array = None) -> Array:
+def maximum(x: A, windows: Windows, channels_last: bool = False) -> A:
     wide = widen(x)
-    out = _result(x, windows, _core.dtype_of(wide), channels_last)
-    _core.pool_max(wide, windows, out, indices)
-    return cast(out, _core.dtype_of(x))
+    out = _result(x, windows, dtype_of(wide), channels_last)
+    return cast(primitives.pool_max(wide, windows, out), dtype_of(x))
 
 
-def maximum_with_indices(x: Array, windows: Windows, channels_last: bool = False) -> tuple[Array, Array]:
+def maximum_with_indices(x: A, windows: Windows, channels_last: bool = False) -> tuple[A, A]:
     """An index is a row-major position within a channel."""
-    indices = _result(x, windows, DType.int64, channels_last)
-    return maximum(x, windows, channels_last, indices), indices
+    wide = widen(x)
+    out, indices = (_result(x, windows, dtype, channels_last) for dtype in (dtype_of(wide), DType.int64))
+    out, indices = primitives.pool_max(wide, windows, out, indices)
+    return cast(out, dtype_of(x)), indices
 
 
-def maximum_gradient(grad: Array, indices: Array, sizes: Sequence[int]) -> Array:
+def maximum_gradient(grad: A, indices: Array, sizes: Sequence[int]) -> A:
     """Each input adds the gradients of the outputs that picked it, in row-major order."""
-    if tuple(grad.shape) != tuple(indices.shape):
-        raise ValueError(
-            f"a gradient of shape {tuple(grad.shape)} does not fit indices {tuple(indices.shape)}"
-        )
+    require_shape("the gradient of a maximum", grad, indices.shape)
     flat = (*grad.shape[:2], math.prod(grad.shape[2:]))
-    out = _core.empty(grad, (*flat[:2], math.prod(sizes)), _core.dtype_of(grad))
-    out[...] = 0
-    return _core.scatter_add(out, 2, indices.reshape(flat), grad.reshape(flat)).reshape(*flat[:2], *sizes)
+    out = full(grad, (*flat[:2], math.prod(sizes)), 0)
+    return primitives.scatter_add(out, 2, indices.reshape(flat), grad.reshape(flat)).reshape(
+        *flat[:2], *sizes
+    )

@@ -1,7 +1,7 @@
 """Checks this build against the frozen digests.
 
-The cases come in parts, by what they need: NumPy alone, torch or TensorFlow. A framework's cases start with
-its name. Bits that the framework has a hand in, such as gradients, may change with its minor release.
+The cases come in parts, by what they need: NumPy alone, torch, ONNX or TensorFlow. A framework's cases start
+with its name. Bits that the framework has a hand in, such as gradients, may change with its minor release.
 """
 
 import importlib
@@ -9,17 +9,19 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from samebits import _core
-from samebits._extras import TESTED
+from samebits._cuda import devices
 from samebits._selftest import digests
 from samebits._selftest.case import Case
 from samebits._settings import using
+from samebits._support.extras import TESTED
 
 THREAD_COUNTS = (1, 3)
 
 # TensorFlow comes last, because importing it changes the floating-point settings of the process.
 PARTS = {
-    "numpy": ("kernel_cases", "numpy_cases", "random_cases"),
+    "numpy": ("kernel_cases", "exact_cases", "numpy_cases", "random_cases"),
     "torch": ("torch_op_cases", "torch_training_cases"),
+    "onnx": ("onnx_cases",),
     "tensorflow": ("tensorflow_cases",),
 }
 
@@ -54,15 +56,31 @@ def digests_of(case: Case) -> dict[str, str]:
     return found
 
 
-def check(part: str, known: Mapping[str, str]) -> Outcome:
-    cases, failures, moved = cases_of(part), {}, []
+def _digests_on(device: str, case: Case) -> dict[str, str]:
+    if device == "cpu":
+        return digests_of(case)
+    if part_of(case.name) != "torch":
+        found = {}
+        for setting, cramped in {device: False, f"{device} with the routes of large arrays": True}.items():
+            with devices.offloading(devices.index_of(device), cramped):
+                found[setting] = case.digest()
+        return found
+    from samebits._selftest.torch_family import on_device
+
+    return {device: on_device(case, device).digest()}
+
+
+def check(part: str, known: Mapping[str, str], device: str = "cpu") -> Outcome:
+    """On a GPU, torch's cases take tensors that are there, and the others send each op's arrays there."""
+    all_cases, failures, moved = cases_of(part), {}, []
+    cases = [case for case in all_cases if case.is_available]
     for case in cases:
         line = digests.line_for(case, known)
         if line not in known:
             failures[case.name] = "has no digest"
             continue
         try:
-            found = digests_of(case)
+            found = _digests_on(device, case)
         except Exception as error:  # the other cases still say how far the fault reaches
             failures[case.name] = f"raised {type(error).__name__}: {error}"
             continue
@@ -71,7 +89,7 @@ def check(part: str, known: Mapping[str, str]) -> Outcome:
             moved.append(case.name)
         elif wrong:
             failures[case.name] = f"differs on {', '.join(wrong)}"
-    stale = stale_lines(part, cases, known)
+    stale = stale_lines(part, all_cases, known)
     return Outcome(
         len(cases) + len(stale), failures | dict.fromkeys(stale, "has a digest, but no case"), moved
     )

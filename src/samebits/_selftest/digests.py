@@ -1,6 +1,7 @@
 """The file of known answers: a case's name and its digest on each line.
 
-A line called NAME@2.14 takes over from the line NAME at that release of the framework.
+A line called NAME@2.14 takes over from the line NAME at that release of the framework, and one called
+NAME@<2.12 holds for the releases before that one.
 """
 
 import re
@@ -30,6 +31,10 @@ def line_for(case: Case, lines: Iterable[str]) -> str:
     """The name of the line that holds for this case under the installed framework."""
     if case.release is None:
         return case.name
-    later = {release_of(line.partition("@")[2]): line for line in lines if line.startswith(f"{case.name}@")}
+    marks = {line.partition("@")[2]: line for line in lines if line.startswith(f"{case.name}@")}
+    earlier = {release_of(mark[1:]): line for mark, line in marks.items() if mark.startswith("<")}
+    if ahead := [release for release in earlier if case.release < release]:
+        return earlier[min(ahead)]
+    later = {release_of(mark): line for mark, line in marks.items() if not mark.startswith("<")}
     reached = [release for release in later if release <= case.release]
     return later[max(reached)] if reached else case.name

@@ -9,15 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from samebits import _core
-
-
-class bfloat(np.void):  # type: ignore[misc]
-    """Stands in for ml_dtypes' bfloat16. NumPy adds the width to the name, and the core goes by the name."""
-
-
-_BFLOAT16 = np.dtype((bfloat, [("bits", "u2")]))
-_core.stand_in_for_bfloat16(_BFLOAT16)
+from samebits._ops.arrays import BFLOAT16_STAND_IN
 
 
 class _Format(NamedTuple):
@@ -40,10 +32,11 @@ _FORMATS = {
     "float32": _Format(np.dtype("float32"), 23, 127),
     "float64": _Format(np.dtype("float64"), 52, 1023),
     "float16": _Format(np.dtype("float16"), 10, 15),
-    "bfloat16": _Format(_BFLOAT16, 7, 127),
+    "bfloat16": _Format(BFLOAT16_STAND_IN, 7, 127),
 }
 FLOATS = tuple(_FORMATS)
 FULL_FLOATS = FLOATS[:2]
+INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 
 
 class Inputs:

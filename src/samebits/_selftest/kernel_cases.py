@@ -8,21 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from samebits import _core
-from samebits._core import DType
-from samebits._ops import activation, arithmetic, convolution, norm, pooling, reduce
+from samebits._core import PRIMITIVES, DType
+from samebits._ops import activation, arithmetic, convolution, norm, pooling, primitives, reduce
+from samebits._ops.arrays import widen
 from samebits._ops.formula import Term, formula, stepwise, where
 from samebits._selftest.case import Case, Recipe, family
-from samebits._selftest.inputs import FLOATS, FULL_FLOATS, Inputs
+from samebits._selftest.inputs import FLOATS, FULL_FLOATS, INTEGERS, Inputs
 
 _LONG = 2 * 65_536 + 77  # two of the contract's blocks, and part of a third
-
-_UNARY = """
-    sqrt rsqrt reciprocal square relu exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh
-    tanh asinh acosh atanh erf erfc erfinv lgamma digamma sigmoid softplus silu gelu gelu_tanh
-"""
-_BINARY = "add subtract multiply divide maximum minimum pow atan2 hypot"
-_INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 
 
 def _like(x: Any, *shape: int) -> Any:
@@ -46,13 +39,13 @@ def _conversion(dtype: str, x: Inputs) -> Any:
         bits = x(1001, low=-26, high=17).view(f"u{sources[0].itemsize}")
         halfway = (12, 15) if x.dtype == "float32" else (28, 41, 44)
         sources += [((bits >> n | 1) << n).view(x.dtype) for n in halfway]
-    return [_core.identity(source, None, DType[dtype]) for source in sources]
+    return [primitives.identity(source, None, DType[dtype]) for source in sources]
 
 
 def _from_integers(x: Inputs) -> Any:
     words = x.words(1001) >> x.words(1001) % 64
-    sources = [x.flags(1001), *(np.concatenate([words, ~words]).astype(name) for name in _INTEGERS)]
-    return [_core.identity(source, None, DType[x.dtype]) for source in sources]
+    sources = [x.flags(1001), *(np.concatenate([words, ~words]).astype(name) for name in INTEGERS)]
+    return [primitives.identity(source, None, DType[x.dtype]) for source in sources]
 
 
 def _exact_steps(a: Term, b: Term) -> Term:
@@ -63,9 +56,19 @@ def _rounded_steps(a: Term, b: Term) -> Term:
     return (a * b + 0.1).tanh() / (1 - b) - a
 
 
+def _functions(inputs: int) -> dict[str, Any]:
+    """All that the core has, so that a new one cannot lack a case. Conversion has its own."""
+    functions: dict[str, Any] = {name: f for name, f in PRIMITIVES.items() if name != "identity"}
+    return {
+        name: getattr(primitives, name)
+        for name, f in functions.items()
+        if f.__self__.formula_inputs == inputs
+    }
+
+
 _ELEMENTWISE: dict[str, Recipe] = {
-    **{name: partial(_each_value, getattr(_core, name)) for name in _UNARY.split()},
-    **{name: partial(_each_pair, getattr(_core, name)) for name in _BINARY.split()},
+    **{name: partial(_each_value, function) for name, function in _functions(1).items()},
+    **{name: partial(_each_pair, function) for name, function in _functions(2).items()},
 }
 
 _CONVERT: dict[str, Recipe] = {
@@ -78,6 +81,9 @@ _FORMULA: dict[str, Recipe] = {
     "rounded_once": partial(_each_pair, formula(_rounded_steps)),
     "rounded_each_step": partial(_each_pair, stepwise(_rounded_steps)),
     "remainder": partial(_each_pair, arithmetic.remainder),
+    "whole_numbers": lambda x: [
+        _each_value(function, x) for function in (arithmetic.floor, arithmetic.ceil, arithmetic.round_to_even)
+    ],
     "sigmoid_gradient": partial(_each_pair, activation.sigmoid_gradient),
     "tanh_gradient": partial(_each_pair, activation.tanh_gradient),
 }
@@ -95,42 +101,42 @@ _ACTIVATION: dict[str, Recipe] = {
         "hard_swish": activation.hard_swish,
         "elu": lambda a: activation.elu(a, 0.7, 1.1, 0.9),
         "selu": activation.selu,
-        "softplus": lambda a: activation.softplus(a, 1.3),
+        "softplus": lambda a: formula(lambda a, beta: (a * beta).softplus() / beta)(a, 1.3),
     }.items()
 }
 
 _MATMUL: dict[str, Recipe] = {
-    "dot": lambda x: [_core.matmul(x(n), x(n)) for n in (0, 1, 3, 4, 37, 1031)],
-    "thin": lambda x: [_core.matmul(x(m, 259), x(259, 133)) for m in (1, 3)],
-    "thin_transposed": lambda x: [_core.linear(x(m, 259), x(133, 259), x(133)) for m in (1, 3)],
-    "packed": lambda x: _core.matmul(x(67, 131), x(131, 101)),
-    "packed_with_bias": lambda x: _core.linear(x(37, 131), x(101, 131), x(101)),
-    "deep": lambda x: _core.matmul(x(9, 8209), x(8209, 17)),
-    "batched": lambda x: _core.matmul(x(3, 1, 19, 13).swapaxes(2, 3), x(5, 19, 42)[..., ::2]),
-    "long": lambda x: _core.matmul(x.small(2, _LONG), x(2, _LONG).T, x(2)),
-    "accumulate_float64": lambda x: _core.matmul(x(23, 259), x(259, 37), x(37), True),
-    "underflow": lambda x: _core.matmul(x.anything(7)[7:14, None], x.small(1, 19)),
-    "special": lambda x: _core.matmul(x.special()[:, None], x.special()[None]),
+    "dot": lambda x: [primitives.matmul(x(n), x(n)) for n in (0, 1, 3, 4, 37, 1031)],
+    "thin": lambda x: [primitives.matmul(x(m, 259), x(259, 133)) for m in (1, 3)],
+    "thin_transposed": lambda x: [primitives.linear(x(m, 259), x(133, 259), x(133)) for m in (1, 3)],
+    "packed": lambda x: primitives.matmul(x(67, 131), x(131, 101)),
+    "packed_with_bias": lambda x: primitives.linear(x(37, 131), x(101, 131), x(101)),
+    "deep": lambda x: primitives.matmul(x(9, 8209), x(8209, 17)),
+    "batched": lambda x: primitives.matmul(x(3, 1, 19, 13).swapaxes(2, 3), x(5, 19, 42)[..., ::2]),
+    "long": lambda x: primitives.matmul(x.small(2, _LONG), x(2, _LONG).T, x(2)),
+    "accumulate_float64": lambda x: primitives.matmul(x(23, 259), x(259, 37), x(37), True),
+    "underflow": lambda x: primitives.matmul(x.anything(7)[7:14, None], x.small(1, 19)),
+    "special": lambda x: primitives.matmul(x.special()[:, None], x.special()[None]),
 }
 
 _REDUCE: dict[str, Recipe] = {
-    "sum_rows": lambda x: [_core.sum(x.wide(37, n), [1]) for n in (0, 1, 15, 16, 17, 2707)],
-    "sum_columns": lambda x: _core.sum(x.wide(101, 1031), [0]),
-    "sum_axes": lambda x: _core.sum(x.wide(19, 5, 21, 23), [0, 2, 3], False, DType.float64),
-    "sum_long": lambda x: _core.sum(x.wide(_LONG), [0], False, DType.float64),
-    "sum_special": lambda x: _core.sum(x.special().reshape(-1, 2), [1]),
+    "sum_rows": lambda x: [primitives.sum(x.wide(37, n), [1]) for n in (0, 1, 15, 16, 17, 2707)],
+    "sum_columns": lambda x: primitives.sum(x.wide(101, 1031), [0]),
+    "sum_axes": lambda x: primitives.sum(x.wide(19, 5, 21, 23), [0, 2, 3], False, DType.float64),
+    "sum_long": lambda x: primitives.sum(x.wide(_LONG), [0], False, DType.float64),
+    "sum_special": lambda x: primitives.sum(x.special().reshape(-1, 2), [1]),
     "mean": lambda x: reduce.mean(x.wide(37, 5, 67), [0, 2]),
     "var": lambda x: [reduce.var(x(37, 259), [axis], ddof=axis) for axis in (0, 1)],
     "std": lambda x: [reduce.std(x(37, 259), [axis], ddof=axis) for axis in (0, 1)],
     "norm": lambda x: [reduce.norm(x(37, 259), axes) for axes in ([0], [1], [0, 1])],
     "product": lambda x: [reduce.product(x(5, n, 7, low=-1), [1, 2]) for n in (0, 3)],
-    "cumsum": lambda x: [_core.cumsum(x.wide(67, 259), axis) for axis in (0, 1)],
-    "cumprod": lambda x: [_core.cumprod(x(67, 259, low=-1), axis) for axis in (0, 1)],
+    "cumsum": lambda x: [primitives.cumsum(x.wide(67, 259), axis) for axis in (0, 1)],
+    "cumprod": lambda x: [primitives.cumprod(x(67, 259, low=-1), axis) for axis in (0, 1)],
 }
 
 
 def _softmaxes(function: Any, x: Inputs) -> Any:
-    masked = _core.add(x(5, 19), np.where(x.flags(5, 19) & (np.arange(5) > 0)[:, None], 0, -np.inf))
+    masked = primitives.add(x(5, 19), np.where(x.flags(5, 19) & (np.arange(5) > 0)[:, None], 0, -np.inf))
     rows = [x(37, 259, high=4), x(3, 5), x(65_536 + 77), masked, x.special().reshape(2, -1).T]
     return [function(a, -1) for a in rows], function(x(37, 67, high=4), 0)
 
@@ -147,13 +153,19 @@ def _norm_and_gradients(x: Inputs) -> Any:
     )
 
 
+def rms_norm(a: Any, weight: Any, bias: Any, eps: float) -> Any:
+    """As models spell it, in the compute type."""
+    mean = reduce.mean(primitives.square(widen(a)), [-1], keepdims=True)
+    return norm.normalise(a, np.zeros(()), primitives.rsqrt(primitives.add(mean, eps)), weight, bias)
+
+
 _ROWS: dict[str, Recipe] = {
-    "softmax": partial(_softmaxes, _core.softmax),
-    "log_softmax": partial(_softmaxes, _core.log_softmax),
-    "safe_softmax": partial(_softmaxes, _core.safe_softmax),
-    "layer_norm": lambda x: [_core.layer_norm(x(67, n), x(n), x(n), 1e-5) for n in (5, 259)],
-    "layer_norm_statistics": lambda x: _core.layer_norm_with_statistics(x(37, 259), None, None, 1e-5),
-    "rms_norm": lambda x: [_core.rms_norm(x(67, n), x(n), None, 1e-6) for n in (5, 259)],
+    "softmax": partial(_softmaxes, primitives.softmax),
+    "log_softmax": partial(_softmaxes, primitives.log_softmax),
+    "safe_softmax": partial(_softmaxes, primitives.safe_softmax),
+    "layer_norm": lambda x: [primitives.layer_norm(x(67, n), x(n), x(n), 1e-5) for n in (5, 259)],
+    "layer_norm_statistics": lambda x: primitives.layer_norm_with_statistics(x(37, 259), None, None, 1e-5),
+    "rms_norm": lambda x: [rms_norm(x(67, n), x(n), None, 1e-6) for n in (5, 259)],
     "batch_norm": _norm_and_gradients,
 }
 
@@ -174,13 +186,25 @@ def _convolved(
     )
 
 
+def _convolved_channels_last(x: Inputs) -> Any:
+    """With enough filters to fill a vector, and each number of taps that has code of its own."""
+    results = []
+    for space, taps in [((131,), (2,)), ((131,), (3,)), ((9, 11), (2, 2)), ((5, 6, 7), (3, 2, 3))]:
+        geometry = convolution.Geometry(*([n] * len(taps) for n in (2, 2, 2, 1)))
+        images = np.moveaxis(x(3, *space, 5), -1, 1)
+        results.append(convolution.convolve(images, x(19, 5, *taps), x(19), geometry, 1, True))
+    return results
+
+
 _CONVOLUTION: dict[str, Recipe] = {
+    "channels_last": _convolved_channels_last,
     "1d_dilated": lambda x: _convolved(x, (2, 5, 131), 7, (5,), dilation=2, before=8),
     "2d": lambda x: _convolved(x, (2, 5, 17, 19), 9, (3, 3), before=1, after=1),
     "2d_strided_groups": lambda x: _convolved(x, (3, 6, 13, 11), 10, (3, 2), 2, stride=2, after=1),
     "2d_pointwise": lambda x: _convolved(x, (2, 19, 9, 7), 21, (1, 1)),
     "2d_depthwise": lambda x: _convolved(x, (2, 9, 21, 19), 9, (3, 3), 9, before=1, after=1),
     "2d_depthwise_strided": lambda x: _convolved(x, (1, 3, 21, 37), 6, (5, 3), 3, stride=2, before=2),
+    "2d_many_outputs": lambda x: _convolved(x, (2, 3, 7, 6), 67, (3, 2), before=1),
     "3d": lambda x: _convolved(x, (1, 3, 5, 6, 7), 5, (2, 3, 2), before=1),
 }
 
@@ -213,9 +237,9 @@ _POOLING: dict[str, Recipe] = {
 def _attended(x: Inputs, queries: int, keys: int, key_heads: int = 2, **options: Any) -> Any:
     q, k, v = x(1, 2, queries, 19), x(1, key_heads, keys, 19), x(1, key_heads, keys, 11)
     return (
-        _core.attention(q, k, v, **options),
-        _core.attention_with_log_sums(q, k, v, **options),
-        _core.attention_backward(x(1, 2, queries, 11), q, k, v, **options),
+        primitives.attention(q, k, v, **options),
+        primitives.attention_with_log_sums(q, k, v, **options),
+        primitives.attention_backward(x(1, 2, queries, 11), q, k, v, **options),
     )
 
 
@@ -235,17 +259,25 @@ def _recurred(x: Inputs, gates: int, sizes: list[int], reverse: bool = False) ->
     h, dh = x(rows, hidden), x(rows, hidden)
     c, dc = (x(rows, hidden), x(rows, hidden)) if gates == 4 else (None, None)
     y, biases = _like(a, len(a), hidden), (x(gates * hidden), x(gates * hidden))
-    *states, saved = _core.recurrent(a, y, h, c, w_x, w_h, *biases, reverse, sizes, save=True)
-    return y, states, _core.recurrent_backward(saved, x(*y.shape), dh, dc, w_h, reverse, sizes)
+    y, *states, saved = primitives.recurrent(a, y, h, c, w_x, w_h, *biases, reverse, sizes, save=True)
+    of_x, of_h, *starts = primitives.recurrent_backward(saved, x(*y.shape), dh, dc, w_h, reverse, sizes)
+    return y, states, (of_x, of_x if of_h is None else of_h, *starts)
 
 
 def _keras_lstm(x: Inputs) -> Any:
     a = x(5, 3, 7)
     y = _like(a, 5, 3, 17)
-    return y, _core.recurrent(a, y, x(3, 17), x(3, 17), x(68, 7), x.small(68, 17), bias=x(68))
+    return y, primitives.recurrent(a, y, x(3, 17), x(3, 17), x(68, 7), x.small(68, 17), bias=x(68))[1:]
+
+
+def _keras_gru(x: Inputs) -> Any:
+    a = x(5, 3, 7)
+    layer = x(3, 17), None, x(51, 7), x.small(51, 17), x(51), x(51)
+    return [primitives.recurrent(a, y, *layer, blends=True) for y in (_like(a, 5, 3, 17), None)]
 
 
 _RECURRENT: dict[str, Recipe] = {
+    "gru_blending": _keras_gru,
     "lstm": lambda x: _recurred(x, 4, [53] * 4),
     "lstm_one_row": lambda x: _recurred(x, 4, [1] * 2),
     "lstm_packed_reverse": lambda x: _recurred(x, 4, [7, 7, 4, 2, 1], True),
@@ -265,14 +297,14 @@ def _scattered(function: Any, x: Inputs) -> Any:
 
 
 _SCATTER: dict[str, Recipe] = {
-    name: partial(_scattered, getattr(_core, f"scatter_{name}"))
+    name: partial(_scattered, getattr(primitives, f"scatter_{name}"))
     for name in ("add", "multiply", "maximum", "minimum")
 }
 
 
 def _adam(beta1: float, x: Inputs) -> Any:
     param, mean, square = x(20_011), x(20_011), x.positive(20_011)
-    _core.adam(param, x(20_011), mean, square, beta1, 0.999, 0.99, 0.3, 1e-8, -0.01)
+    primitives.adam(param, x(20_011), mean, square, beta1, 0.999, 0.99, 0.3, 1e-8, -0.01)
     return param, mean, square
 
 
@@ -287,6 +319,7 @@ CASES: list[Case] = [
     *family("convolution", _CONVOLUTION),
     *family("pooling", _POOLING),
     *family("attention", _ATTENTION),
+    *family("attention", {"long": lambda x: _attended(x, 263, 259, 1, causal=True)}, FULL_FLOATS),
     *family("recurrent", _RECURRENT),
     *family("scatter", _SCATTER),
     *family("adam", {"step": partial(_adam, 0.9), "short_memory": partial(_adam, 0.25)}, FULL_FLOATS),

@@ -118,6 +118,7 @@ _MATMUL: dict[str, Recipe] = {
     "batched": lambda x: tf.matmul(x(2, 5, 37), x(1, 3, 37), transpose_b=True),
     "einsum": lambda x: [tf.einsum("abc,cbd->ad", x(3, 5, 7), x(7, 5, 2)), tf.einsum("abc->b", x(3, 5, 7))],
     "conv2d": lambda x: tf.nn.conv2d(x(2, 7, 9, 3), x(3, 2, 3, 5), 2, "SAME"),
+    "conv1d_many_filters": lambda x: tf.nn.conv1d(x(2, 19, 5), x(3, 5, 17), 1, "SAME"),
     "conv2d_transpose": lambda x: tf.nn.conv2d_transpose(x(1, 3, 4, 5), x(3, 2, 3, 5), [1, 6, 8, 3], 2),
     "conv3d": lambda x: tf.nn.conv3d(x(1, 3, 4, 5, 2), x(2, 2, 2, 2, 3), [1] * 5, "VALID"),
     "depthwise": lambda x: tf.nn.depthwise_conv2d(x(2, 7, 9, 3), x(3, 3, 3, 2), [1] * 4, "SAME"),
@@ -194,7 +195,52 @@ _FULL_PRECISION: dict[str, Recipe] = {
     "Range": lambda x: raw.Range(start=x.small(), limit=x.positive(low=2, high=3), delta=x.positive(high=-1)),
 }
 
+
+def _looped(step: Any, x: Inputs, states: list[tf.Tensor]) -> Any:
+    """A cell in a loop, as Keras spells it, which a plan runs on the recurrent kernel."""
+    steps = tf.TensorArray(x.dtype, 4).unstack(x(4, 3, 7))
+
+    def body(time: tf.Tensor, outputs: tf.TensorArray, states: list[tf.Tensor]) -> Any:
+        states = step(steps.read(time), *states)
+        return time + 1, outputs.write(time, states[0]), states
+
+    _, outputs, states = tf.while_loop(
+        lambda time, *_: time < 4, body, (0, tf.TensorArray(x.dtype, 4), states)
+    )
+    return outputs.stack(), states
+
+
+def _lstm(x: Inputs) -> Any:
+    w_x, w_h, bias = x(7, 68), x.small(17, 68), x(68)
+
+    def step(a: tf.Tensor, h: tf.Tensor, c: tf.Tensor) -> list[tf.Tensor]:
+        write, forget, candidate, output = tf.split(a @ w_x + h @ w_h + bias, 4, 1)
+        c = tf.sigmoid(forget) * c + tf.sigmoid(write) * tf.tanh(candidate)
+        return [tf.sigmoid(output) * tf.tanh(c), c]
+
+    return _looped(step, x, [x(3, 17), x(3, 17)])
+
+
+def _gru(x: Inputs) -> Any:
+    w_x, w_h, bias_x, bias_h = x(7, 51), x.small(17, 51), x(51), x(51)
+
+    def step(a: tf.Tensor, h: tf.Tensor) -> list[tf.Tensor]:
+        of_x, of_h = tf.split(a @ w_x + bias_x, 3, 1), tf.split(h @ w_h + bias_h, 3, 1)
+        update, reset = (tf.sigmoid(of_x[n] + of_h[n]) for n in range(2))
+        return [update * h + (1 - update) * tf.tanh(of_x[2] + reset * of_h[2])]
+
+    return _looped(step, x, [x(3, 17)])
+
+
+def _dense_on_a_variable(x: Inputs) -> Any:
+    """A product of constants runs while it is traced. This one runs in the plan, joined with its bias."""
+    variable = _variable(x.dtype)
+    variable.assign(x(5, 3))
+    return tf.nn.bias_add(variable @ x(3, 19), x(19))
+
+
 CASES: list[Case] = [
+    *_forward("fused", {"lstm": _lstm, "gru": _gru, "dense": _dense_on_a_variable}),
     *_with_gradients("elementwise", _ELEMENTWISE),
     *_with_gradients("reduce", _REDUCE),
     *_with_gradients("matmul", _MATMUL),

@@ -13,16 +13,31 @@ from numpy.typing import NDArray
 
 from samebits._selftest.case import Case, Recipe, flattened, release_of
 from samebits._selftest.inputs import FLOATS, Inputs
+from samebits.torch._devices import upload
 
 
-class _Tensors(Inputs):
+class Tensors(Inputs):
+    device = "cpu"
+
     def handed_over(self, array: NDArray[Any]) -> torch.Tensor:
         if array.dtype.name == "bfloat16":
-            return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-        return torch.from_numpy(array)
+            return self.uploaded(torch.from_numpy(array.view(np.int16)).view(torch.bfloat16))
+        return self.uploaded(torch.from_numpy(array))
+
+    def uploaded(self, x: torch.Tensor) -> torch.Tensor:
+        return upload(x, torch.device(self.device))
 
 
-class _Leaves(_Tensors):
+def has_cuda() -> bool:
+    return torch.cuda.is_available()
+
+
+def on_device(case: Case, device: str) -> Case:
+    """The same case, with the same digest, on tensors of this device."""
+    return case._replace(inputs=type(case.inputs.__name__, (case.inputs,), {"device": device}))
+
+
+class _Leaves(Tensors):
     def __init__(self, case: str, dtype: str) -> None:
         super().__init__(case, dtype)
         self.leaves: list[torch.Tensor] = []
@@ -49,7 +64,7 @@ def _in_the_mode(recipe: Recipe, x: Inputs) -> Any:
 
 def forward(name: str, recipes: Mapping[str, Recipe], dtypes: Sequence[str] = FLOATS) -> list[Case]:
     return [
-        Case(f"torch/{name}/{label}", dtypes, partial(_in_the_mode, recipe), _Tensors)
+        Case(f"torch/{name}/{label}", dtypes, partial(_in_the_mode, recipe), Tensors)
         for label, recipe in recipes.items()
     ]
 

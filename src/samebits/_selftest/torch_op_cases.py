@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from samebits._selftest.torch_family import forward, with_gradients
+from samebits._selftest.torch_family import Tensors, forward, with_gradients
 
 # isort: split
 import torch
@@ -35,6 +35,7 @@ def _binary(owner: Any, names: str, **sizes: Any) -> dict[str, Recipe]:
 _ACTIVATION: dict[str, Recipe] = {
     **_unary(F, "celu elu gelu glu hardshrink hardsigmoid hardswish hardtanh leaky_relu logsigmoid", high=3),
     **_unary(F, "mish relu relu6 rrelu selu silu softplus softshrink softsign tanhshrink", high=3),
+    "elu_in_place": lambda x: F.elu(x(5, 37, high=3).clone(), inplace=True),
     "gelu_tanh": lambda x: F.gelu(x(5, 37, high=3), approximate="tanh"),
     "softplus_scaled": lambda x: F.softplus(x(5, 37, high=3), 1.3, 4),
     "prelu": lambda x: F.prelu(x(5, 37), x(37)),
@@ -70,32 +71,45 @@ _ARITHMETIC: dict[str, Recipe] = {
 }
 
 
-def _dtype(x: Inputs) -> torch.dtype:
-    return getattr(torch, x.dtype)
+def _options(x: Tensors) -> dict[str, Any]:
+    return {"dtype": getattr(torch, x.dtype), "device": x.device}
 
 
 def _foreach(x: Inputs) -> Any:
     changed = [x(37)]
-    aten._foreach_minimum_(changed, [x(37)])
-    pairs = [f([x(37)], [x(37)]) for f in (aten._foreach_maximum, aten._foreach_minimum, aten._foreach_div)]
+    aten._foreach_minimum_.List(changed, [x(37)])
+    pairs = [
+        f.List([x(37)], [x(37)]) for f in (aten._foreach_maximum, aten._foreach_minimum, aten._foreach_div)
+    ]
     return changed, pairs, aten._foreach_norm([x(37)])
 
 
-def _unscaled(x: Inputs) -> Any:
-    grads, found = [x(37), x.special()], torch.zeros(1)
-    aten._amp_foreach_non_finite_check_and_unscale_(grads, found, torch.tensor([0.3]))
+def _unscaled(x: Tensors) -> Any:
+    grads, found = [x(37), x.special()], torch.zeros(1, device=x.device)
+    aten._amp_foreach_non_finite_check_and_unscale_(grads, found, x.uploaded(torch.tensor([0.3])))
     return grads, found
 
 
+def _to_integers(x: Inputs) -> Any:
+    values = torch.cat([x.special(), x(67, high=14), x(67, high=14) * 2.0**26, x(67, high=14) * 2.0**55])
+    names = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+    return [values.to(getattr(torch, name)) for name in names]
+
+
+def _bytes_product(x: Inputs) -> Any:
+    return aten._int_mm(*((x.indices(256, *shape) - 128).to(torch.int8) for shape in ((5, 67), (67, 3))))
+
+
 _WITHOUT_GRADIENT: dict[str, Recipe] = {
+    "to_integers": _to_integers,
     "rounded_division": lambda x: [x(37) // x(37), x(37).div(x(37), rounding_mode="trunc")],
     "allclose": lambda x: [x(1).allclose(x(1), 0.5, 0.5) for _ in range(9)],
     "trigamma": lambda x: [x.positive(37).polygamma(1), x.positive(37).polygamma_(1)],
-    "arange": lambda x: torch.arange(0.1, 9, 0.3, dtype=_dtype(x)),
-    "linspace": lambda x: [f(-0.3, 1.7, 37, dtype=_dtype(x)) for f in _SPACES],
+    "arange": lambda x: torch.arange(0.1, 9, 0.3, **_options(x)),
+    "linspace": lambda x: [f(-0.3, 1.7, 37, **_options(x)) for f in _SPACES],
     "out": lambda x: [torch.arange(0.1, 9, 0.3, out=x(30)), *(f(0, 0.3, 37, out=x(37)) for f in _SPACES)],
     "windows": lambda x: [
-        getattr(torch, f"{name}_window")(37, periodic, dtype=_dtype(x))
+        getattr(torch, f"{name}_window")(37, periodic, **_options(x))
         for name in ("bartlett", "blackman", "hamming", "hann")
         for periodic in (False, True)
     ],
@@ -110,7 +124,9 @@ _WITHOUT_GRADIENT: dict[str, Recipe] = {
     "power_sum": lambda x: [aten.linalg__powsum(x(37), 3), aten._foreach_powsum([x(37)], 3)],
     "euclidean": lambda x: aten._euclidean_dist(x(3, 19).float(), x(5, 19).float()),
     "grouped_mm": lambda x: aten._grouped_mm(x(2, 8, 16), x(2, 16, 8)),
-    "grouped_mm_offsets": lambda x: aten._grouped_mm(x(8, 16), x(2, 16, 8), torch.tensor([3, 8]).int()),
+    "grouped_mm_offsets": lambda x: aten._grouped_mm(
+        x(8, 16), x(2, 16, 8), x.uploaded(torch.tensor([3, 8]).int())
+    ),
     "nanmedian": lambda x: x.special().nanmedian(),
     "batch_norm_forms": lambda x: [
         aten._native_batch_norm_legit.no_stats(x(3, 5, 7), x(5), x(5), True, 0.1, 1e-5)[0],
@@ -270,7 +286,6 @@ _INTERPOLATION: dict[str, Recipe] = {
     "corners": partial(_resized, "linear bicubic", align_corners=True),
     "cubic": partial(_resized, "- bicubic"),
     "antialiased": lambda x: [_resized(f"- {mode}", x, antialias=True) for mode in ("bilinear", "bicubic")],
-    "lanczos": partial(_resized, "- lanczos", antialias=True),
     "grid_sample": _sampled,
     "affine_grid": lambda x: F.affine_grid(x(1, 2, 3), [1, 2, 5, 7], False),
 }
@@ -352,6 +367,10 @@ _FULL_PRECISION: dict[str, Recipe] = {
     "qr": lambda x: torch.linalg.qr(x(7, 5)),
     "solve_triangular": lambda x: torch.linalg.solve_triangular(_triangular(x), x(5, 3), upper=True),
     "fourier": lambda x: [torch.fft.rfft(x(2, 37)), torch.fft.irfft(x(2, 19)), torch.fft.ifft2(x(6, 5))],
+    # Real input, as above, is its own conjugate, and so hides a step of the inverse.
+    "fourier_of_complex": lambda x: [
+        f(torch.complex(x(6, 5), x(6, 5))) for f in (torch.fft.fft2, torch.fft.ifft2, torch.fft.irfft2)
+    ],
     "fourier_split": lambda x: torch.fft.rfft(x(540)),
     "stft": lambda x: x(67).stft(16, window=x.positive(16), return_complex=True),
     "complex": _complex,
@@ -383,10 +402,17 @@ CASES: list[Case] = [
     *with_gradients("norm", _NORM),
     *with_gradients("pooling", _POOLING),
     *with_gradients("interpolation", _INTERPOLATION),
+    *(
+        case._replace(is_available=hasattr(aten, "_upsample_lanczos2d_aa"))
+        for case in with_gradients(
+            "interpolation", {"lanczos": partial(_resized, "- lanczos", antialias=True)}
+        )
+    ),
     *with_gradients("scatter", _SCATTER),
     *with_gradients("loss", _LOSS),
     *with_gradients("full_precision", _FULL_PRECISION, FULL_FLOATS),
     *forward("no_gradient", _WITHOUT_GRADIENT),
     *forward("interpolation", {"bytes": _resized_bytes}, FULL_FLOATS[:1]),
+    *forward("quantised", {"product": _bytes_product}, FULL_FLOATS[:1]),
     *forward("shortcut", _SHORTCUTS),
 ]

@@ -21,12 +21,28 @@ _ROWS = [70, -1, 2**40]
 _DRAWS: dict[str, Recipe] = {
     "dropout": lambda a: [F.dropout(a, 0.3), F.dropout1d(a, 0.3), F.alpha_dropout(a, 0.3, True)],
     "native_dropout": lambda a: torch.native_dropout(a, 0.3, True),
-    "rand": lambda a: [torch.rand(a.shape, dtype=a.dtype), torch.rand_like(a), a.uniform_(-0.25, 1.75)],
-    "randn": lambda a: [torch.randn(a.shape, dtype=a.dtype), torch.randn_like(a), torch.randn(())],
-    "normal": lambda a: [torch.normal(a, 0.3), torch.normal(0.3, 1.7, a.shape), a.normal_(0.3, 1.7)],
+    "rand": lambda a: [
+        torch.rand(a.shape, dtype=a.dtype, device=a.device),
+        torch.rand_like(a),
+        a.uniform_(-0.25, 1.75),
+    ],
+    "randn": lambda a: [
+        torch.randn(a.shape, dtype=a.dtype, device=a.device),
+        torch.randn_like(a),
+        torch.randn((), device=a.device),
+    ],
+    "normal": lambda a: [
+        torch.normal(a, 0.3),
+        torch.normal(0.3, 1.7, a.shape, device=a.device),
+        a.normal_(0.3, 1.7),
+    ],
     "out": lambda a: [torch.randn(a.shape, out=a.clone()), torch.normal(0.3, 1.7, a.shape, out=a)],
     "out_whole": torch.inference_mode()(lambda a: torch.randn(a.shape, out=a.clone())),
-    "randint": lambda a: [torch.randint(-3, 90, a.shape), torch.randint_like(a, 90), a.random_(90)],
+    "randint": lambda a: [
+        torch.randint(-3, 90, a.shape, device=a.device),
+        torch.randint_like(a, 90),
+        a.random_(90),
+    ],
     "bernoulli": lambda a: [a.sigmoid().bernoulli(), a.bernoulli_(0.3)],
     "exponential": lambda a: a.exponential_(1.7),
     "cauchy": lambda a: a.cauchy_(0.3, 1.7),
@@ -94,7 +110,9 @@ _SEEDED: dict[str, Recipe] = {
     "on_a_weight": _seeded_on_a_weight,
     "one_counter": partial(_seeded_draw, _with_one_counter),
     "layouts": _seeded_layouts,
-    "randperm": lambda x: _seeded(_Calling(lambda a: torch.randperm(37)), x(3), layouts={"": "shared"}),
+    "randperm": lambda x: _seeded(
+        _Calling(lambda a: torch.randperm(37, device=a.device)), x(3), layouts={"": "shared"}
+    ),
 }
 
 

@@ -1,6 +1,6 @@
 """Named, stateless random streams. docs/random.md defines every value."""
 
-from samebits._lazy import claim
+from samebits._support.lazy import claim
 from samebits.random._stream import Stream
 
 __all__ = ["Stream"]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from samebits import _core
+from samebits._ops import runtime
 from samebits._ops.arrays import as_array
 
 
@@ -44,12 +44,14 @@ def reals(what: str, values: Any) -> NDArray[np.float64]:
     array = as_array(values)
     if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
         raise TypeError(f"{what} must be a real number or an array of them, not {values!r}")
-    with _core.FloatEnvironment():
+    with runtime.FloatEnvironment():
         return array.astype(np.float64, copy=False)
 
 
 def as_words(what: str, values: Any) -> NDArray[np.uint64]:
     """Signed or unsigned 64-bit integers, modulo 2^64. The result is dense, and may share their memory."""
+    if getattr(values, "is_cuda", False):
+        values = values.cpu()
     if isinstance(values, list | tuple | range) and set(map(type, values)) == {int}:
         with suppress(OverflowError):
             values = np.array(values, np.int64)

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from samebits import _core
+from samebits._ops import primitives, runtime
+from samebits._ops.arrays import DType, dtype_of
+from samebits._ops.random import scale_and_shift
 from samebits.random._arguments import reals
 
 FORMAT_VERSION = 1
@@ -27,14 +29,19 @@ class Draw(NamedTuple):
     shape: tuple[int, ...]
     # What the indices of each leading axis stand for, if not themselves: [size] or [rows, size].
     coordinates: tuple[NDArray[np.uint64] | None, ...] = ()
+    # Bits, and uniform, normal and exponential values, are of this array's kind and on its device.
+    like: Any = None
 
     def _fill(self, distribution: str, dtype: DTypeLike, normal: bool = False) -> NDArray[Any]:
-        out = np.empty(self.shape or 1, dtype)
+        if self.like is None:
+            out = np.empty(self.shape or 1, dtype)
+        else:
+            out = primitives.empty(self.like, self.shape or (1,), DType[np.dtype(dtype).name])
         label = f"{distribution}{8 * out.itemsize}"
         key, low, high = struct.unpack_from(
             "<3Q", _hash_of(self.seed, self.name, label, self.step, self.call)
         )
-        _core.draw(
+        primitives.draw(
             out, normal, key, low, high, self.coordinates + (None,) * (out.ndim - len(self.coordinates))
         )
         return out if self.shape else out.reshape(())
@@ -53,13 +60,13 @@ class Draw(NamedTuple):
         if _are_standard(mean, std):
             return z
         centre, spread = self._parameter("mean", mean), self._parameter("std", std)
-        if max(np.abs(centre).max(initial=0), spread.max(initial=0)) > float(np.finfo(z.dtype).max):
+        if max(np.abs(centre).max(initial=0), spread.max(initial=0)) > float(np.finfo(dtype_of(z).name).max):
             raise ValueError(f"mean and std must fit in {z.dtype}, not {mean!r} and {std!r}")
         if (spread < 0).any():
             raise ValueError(f"std must be at least 0, not {std!r}")
         # Adding -0 changes no bit, so a standard value is the same however its 0 and 1 were given.
         centre = np.where((centre == 0) & (spread == 1), -0.0, centre)
-        return _core.add(_core.multiply(z, spread, z), centre, z)
+        return scale_and_shift(z, spread, centre, out=z)
 
     def bits(self, dtype: DTypeLike) -> NDArray[Any]:
         return self._fill("bits", dtype)
@@ -68,7 +75,7 @@ class Draw(NamedTuple):
         u = self._fill("uniform", dtype)
         if _are_standard(low, high):
             return u
-        with _core.FloatEnvironment(), np.errstate(over="ignore", invalid="ignore"):
+        with runtime.FloatEnvironment(), np.errstate(over="ignore", invalid="ignore"):
             start, stop = (
                 self._parameter("low", low).astype(dtype),
                 self._parameter("high", high).astype(dtype),
@@ -79,7 +86,7 @@ class Draw(NamedTuple):
                     f"high - low must be finite and at least 0 in {u.dtype}, not {high!r} - {low!r}"
                 )
             below_stop = np.asarray(np.nextafter(stop, start))
-        return _core.minimum(_core.add(_core.multiply(u, width, u), start, u), below_stop, u)
+        return primitives.minimum(scale_and_shift(u, width, start, out=u), below_stop, out=u)
 
     def normal(self, dtype: DTypeLike, mean: ArrayLike = 0.0, std: ArrayLike = 1.0) -> NDArray[Any]:
         return self._rescaled(self._fill("normal", dtype, normal=True), mean, std)
@@ -95,22 +102,28 @@ class Draw(NamedTuple):
         if low > _FURTHEST_TAIL or high < -_FURTHEST_TAIL:
             raise ValueError(f"[{low}, {high}] must come within {_FURTHEST_TAIL:g} standard deviations of 0")
         z = self._fill("truncated_normal", np.float64)
-        with _core.FloatEnvironment():
-            start, stop = _core.erf(np.array([low, high], np.float64) / math.sqrt(2))
+        with runtime.FloatEnvironment():
+            start, stop = primitives.erf(np.array([low, high], np.float64) / math.sqrt(2))
             z *= stop - start
             z += start
-            _core.erfinv(np.clip(z, -1 + 2.0**-53, 1 - 2.0**-53, out=z), z)
+            primitives.erfinv(np.clip(z, -1 + 2.0**-53, 1 - 2.0**-53, out=z), z)
             z *= math.sqrt(2)
-            z = _core.minimum(_core.maximum(z, low, z), high, z).astype(dtype, copy=False)
+            z = primitives.minimum(primitives.maximum(z, low, z), high, z).astype(dtype, copy=False)
         return self._rescaled(z, mean, std)
 
     def bernoulli(self, p: ArrayLike) -> NDArray[np.bool_]:
         chance = self._parameter("p", p)
         if ((chance < 0) | (chance > 1)).any():
             raise ValueError(f"p must be from 0 to 1, not {p!r}")
-        with _core.FloatEnvironment():
+        with runtime.FloatEnvironment():
             limit = chance * 2.0**32 if chance.ndim else math.ceil(chance * 2.0**32)
-            return np.asarray(self._fill("bernoulli", np.uint32) < limit)
+            return np.asarray(self.words_for_bernoulli() < limit)
+
+    def words_for_bernoulli(self) -> NDArray[np.uint32]:
+        return self._fill("bernoulli", np.uint32)
+
+    def uniforms_for_categorical(self) -> NDArray[np.float64]:
+        return self._fill("categorical", np.float64)
 
     def integers(self, low: int, high: int) -> NDArray[np.int64]:
         if not -(2**63) <= low < high <= 2**63:
@@ -129,8 +142,8 @@ class Draw(NamedTuple):
 
     def categorical(self, weights: NDArray[np.float64]) -> NDArray[np.int64]:
         """The last axis of `weights` holds the classes, and the others are the leading axes of the shape."""
-        u = self._fill("categorical", np.float64)
-        with _core.FloatEnvironment():
+        u = self.uniforms_for_categorical()
+        with runtime.FloatEnvironment():
             totals = _running_totals(weights).reshape(-1, weights.shape[-1])
             if u.size == 0:
                 return np.zeros(self.shape, np.int64)
@@ -141,15 +154,15 @@ class Draw(NamedTuple):
     def exponential(self) -> NDArray[np.float64]:
         """Finite and above 0."""
         u = self._fill("exponential", np.float64)
-        _core.log(_core.maximum(u, 2.0**-54, u), u)
-        return np.negative(u, out=u)
+        primitives.log(primitives.maximum(u, 2.0**-54, u), u)
+        return primitives.multiply(u, -1, u)
 
     def without_replacement(self, weights: NDArray[np.float64], count: int) -> NDArray[np.int64]:
         """The first classes to finish a race where each runs as fast as its weight. Has `weights`' shape."""
         _running_totals(weights)
         if (np.count_nonzero(weights, axis=-1) < count).any():
             raise ValueError(f"cannot draw {count} classes without replacement: too few have any weight")
-        log_times = _core.subtract(_core.log(self.exponential()), _core.log(weights))
+        log_times = primitives.subtract(primitives.log(self.exponential()), primitives.log(weights))
         return np.argsort(log_times, axis=-1, kind="stable")[..., :count].astype(np.int64)
 
     def permutation(self) -> NDArray[np.int64]:
@@ -171,7 +184,7 @@ def _are_standard(zero: object, one: object) -> bool:
 def _running_totals(weights: NDArray[np.float64]) -> NDArray[np.float64]:
     if weights.shape[-1] == 0:
         raise ValueError("weights must hold at least one class")
-    totals = _core.cumsum(weights, -1)
+    totals = primitives.cumsum(weights, -1)
     if not (weights >= 0).all() or not np.isfinite(totals[..., -1]).all():
         raise ValueError("weights must be finite and at least 0")
     if not totals[..., -1].all():

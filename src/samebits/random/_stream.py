@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from samebits._support import labels
 from samebits.random._arguments import checked_name, checked_rows, checked_shape, checked_step, integer, reals
 from samebits.random._draw import Draw
 
@@ -31,11 +32,12 @@ class Stream:
     def __post_init__(self) -> None:
         object.__setattr__(self, "seed", integer("seed", self.seed))
 
-    def _draw(self, name: str, shape: Shape, step: int, rows: Rows) -> Draw:
+    def _draw(self, name: str, shape: Shape, step: int, rows: Rows, *parameters: ArrayLike) -> Draw:
         sizes = checked_shape(shape)
         ids = None if rows is None else checked_rows(rows)
         if ids is not None and sizes[:1] != ids.shape:
             raise ValueError(f"rows has {len(ids)} ids, but shape {sizes} needs one for each index of axis 0")
+        _check_labels(len(sizes), rows, parameters)
         return Draw(self.seed, checked_name(name), checked_step(step), 0, sizes, (ids,))
 
     def bits(
@@ -56,7 +58,7 @@ class Stream:
         dtype: DTypeLike = "float32",
     ) -> NDArray[Any]:
         """Can return `low`, and never `high` unless they are equal."""
-        return self._draw(name, shape, step, rows).uniform(_one_of(_FLOATS, dtype), low, high)
+        return self._draw(name, shape, step, rows, low, high).uniform(_one_of(_FLOATS, dtype), low, high)
 
     def normal(
         self,
@@ -70,7 +72,7 @@ class Stream:
         dtype: DTypeLike = "float32",
     ) -> NDArray[Any]:
         """Reaches 6.66 standard deviations in float32, and 9.42 in float64."""
-        return self._draw(name, shape, step, rows).normal(_one_of(_FLOATS, dtype), mean, std)
+        return self._draw(name, shape, step, rows, mean, std).normal(_one_of(_FLOATS, dtype), mean, std)
 
     def truncated_normal(
         self,
@@ -86,14 +88,14 @@ class Stream:
         dtype: DTypeLike = "float32",
     ) -> NDArray[Any]:
         """mean + std z, with z a standard normal kept within [low, high]. Either bound may be infinite."""
-        draw = self._draw(name, shape, step, rows)
+        draw = self._draw(name, shape, step, rows, mean, std)
         return draw.truncated_normal(_one_of(_FLOATS, dtype), mean, std, low, high)
 
     def bernoulli(
         self, name: str, shape: Shape, *, step: int, rows: Rows = None, p: ArrayLike = 0.5
     ) -> NDArray[np.bool_]:
         """True with probability `p`, rounded up to a multiple of 2^-32."""
-        return self._draw(name, shape, step, rows).bernoulli(p)
+        return self._draw(name, shape, step, rows, p).bernoulli(p)
 
     def integers(
         self, name: str, shape: Shape, *, step: int, rows: Rows = None, low: int = 0, high: int
@@ -111,6 +113,8 @@ class Stream:
             raise ValueError(
                 f"weights has shape {table.shape}; it needs leading axes of {draw.shape}, then the classes"
             )
+        if table.ndim > 1:
+            labels.check_rows(rows, labels.Operand(weights, table.ndim))
         return draw.categorical(table)
 
     def permutation(self, name: str, shape: Shape, *, step: int, rows: Rows = None) -> NDArray[np.int64]:
@@ -119,6 +123,16 @@ class Stream:
         if not draw.shape:
             raise ValueError("a permutation needs a shape with at least one axis")
         return draw.permutation()
+
+
+def _check_labels(ndim: int, rows: Rows, parameters: Sequence[ArrayLike]) -> None:
+    """Parameters are broadcast against each other, and one that has all `ndim` axes meets the rows too."""
+    arrays = [labels.Operand(x, np.ndim(x)) for x in parameters if type(x) not in (int, float)]
+    if len(arrays) == 2:
+        labels.check_elementwise(*arrays)
+    for array in arrays:
+        if array.ndim == ndim:
+            labels.check_rows(rows, array)
 
 
 def _one_of(choices: tuple[np.dtype[Any], ...], dtype: DTypeLike) -> np.dtype[Any]:

@@ -2,8 +2,9 @@
 
 from html import escape
 
-from samebits.reports._model import NOTE_KINDS, Finding, Report, Trial
-from samebits.reports._text import subject, verdict
+from samebits.reports._model import NOTE_KINDS, Finding, Outcome, Trial
+from samebits.reports._text import subject, ungrouped, verdict
+from samebits.reports._triage_html import triage_html
 
 _SHOWN = 500
 _LABELS, _PLOT, _LINE = 250, 640, 16
@@ -11,26 +12,32 @@ _AXES = {  # what each tool's trials count
     "check": "position in the batch",
     "locate": "position in the batch",
     "snoop": "time step",
-    "ledger": "row of the file",
-    "ledger diff": "row of the second table",
 }
 
+# Every rule stays inside the report's own element, since a notebook puts it in a page of its own.
 _STYLE = """
-:root { color-scheme: light dark; --ink: #1c2128; --dim: #59636e; --paper: #fff; --rule: #d8dee4;
+.samebits { --ink: #1c2128; --dim: #59636e; --paper: #fff; --rule: #d8dee4;
   --alarm: #c62f22; --rounding: #a86400; --note: #0b62c4; --ok: #17753a; }
-@media (prefers-color-scheme: dark) { :root { --ink: #e6edf3; --dim: #9aa4af; --paper: #11151b;
+@media (prefers-color-scheme: dark) { .samebits { --ink: #e6edf3; --dim: #9aa4af; --paper: #11151b;
   --rule: #343c46; --alarm: #ff7b72; --rounding: #e3a93c; --note: #6cb6ff; --ok: #56d364; } }
-body { font: 15px/1.5 system-ui, sans-serif; color: var(--ink); background: var(--paper);
-  max-width: 920px; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere; }
-h1 { font-size: 1.5rem; margin-bottom: .2rem; } h2 { font-size: 1.1rem; margin-top: 2rem; }
-h3 { font-size: 1rem; margin: 0; } p { margin: .2rem 0; } .dim { color: var(--dim); }
-article { border-left: 4px solid var(--tone); padding: .2rem .8rem; margin: .8rem 0; }
-.alarm { --tone: var(--alarm); } .rounding { --tone: var(--rounding); } .note { --tone: var(--note); }
-.ok { --tone: var(--ok); } .same { --tone: var(--rule); } b { color: var(--tone); }
-figure { margin: .6rem 0; overflow-x: auto; } svg { width: 100%; min-width: 720px; }
-svg text { font-size: 11px; fill: var(--dim); } rect { fill: var(--tone); }
-i { display: inline-block; width: .8em; height: .8em; background: var(--tone); margin-right: .3em; }
-figcaption span { margin-right: 1.2em; white-space: nowrap; }
+.samebits { font: 15px/1.5 system-ui, sans-serif; color: var(--ink); background: var(--paper);
+  max-width: 920px; padding: .5rem 1rem; overflow-wrap: anywhere; }
+body.samebits { margin: 1.5rem auto; }
+.samebits h1 { font-size: 1.5rem; margin-bottom: .2rem; }
+.samebits h2 { font-size: 1.1rem; margin-top: 2rem; } .samebits h3 { font-size: 1rem; margin: 0; }
+.samebits p { margin: .2rem 0; } .samebits .dim { color: var(--dim); }
+.samebits article { border-left: 4px solid var(--tone); padding: .2rem .8rem; margin: .8rem 0; }
+.samebits .alarm { --tone: var(--alarm); } .samebits .rounding { --tone: var(--rounding); }
+.samebits .note { --tone: var(--note); } .samebits .ok { --tone: var(--ok); }
+.samebits .same { --tone: var(--rule); } .samebits b { color: var(--tone); }
+.samebits figure { margin: .6rem 0; overflow-x: auto; } .samebits svg { width: 100%; min-width: 720px; }
+.samebits svg text { font-size: 11px; fill: var(--dim); } .samebits rect { fill: var(--tone); }
+.samebits i { display: inline-block; width: .8em; height: .8em; background: var(--tone); margin-right: .3em; }
+.samebits figcaption span { margin-right: 1.2em; white-space: nowrap; }
+.samebits table { border-collapse: collapse; width: 100%; min-width: 720px; font-size: 13px; color: inherit; }
+.samebits th, .samebits td { text-align: left; vertical-align: top; padding: .3rem .6rem .3rem 0;
+  border-bottom: 1px solid var(--rule); background: var(--paper); overflow-wrap: break-word; }
+.samebits .number { text-align: right; } .samebits .short { white-space: nowrap; }
 """
 
 
@@ -60,7 +67,7 @@ def _bar(trial: Trial, top: int, scale: float) -> str:
     return label + rectangle(0, trial.extent - 1, "same") + "".join(spans)
 
 
-def _plot(report: Report) -> str:
+def _plot(report: Outcome) -> str:
     extent = max(trial.extent for trial in report._trials)
     scale, bottom = _PLOT / extent, len(report._trials) * _LINE
     bars = "".join(_bar(trial, index * _LINE, scale) for index, trial in enumerate(report._trials))
@@ -95,19 +102,31 @@ def _items(title: str, items: list[str]) -> str:
     )
 
 
-def as_html(report: Report) -> str:
-    name, result = f"samebits {escape(report.tool)}", verdict(report)
+def _contents(report: Outcome) -> str:
+    tone, single = "ok" if report.ok else "alarm" if report.alarms else "rounding", ungrouped(report)
     parts = [
-        '<!doctype html><html lang="en"><meta charset="utf-8">',
-        '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        f"<title>{name}: {result}</title><style>{_STYLE}</style>",
-        f'<h1>{name}: <b class="{"ok" if report.ok else "alarm"}">{result}</b></h1>',
+        f'<h1>samebits {escape(report.tool)}: <b class="{tone}">{verdict(report)}</b></h1>',
         f'<p class="dim">{escape(report.summary)}</p>',
-        _cards("Findings", report.alarms),
+        _cards("Findings", [finding for finding in single if not finding.is_note]),
+        triage_html(report._triage) if report._triage else "",
         _plot(report) if report._trials else "",
-        _cards("Worth knowing", [finding for finding in report.findings if finding.is_note]),
+        _cards("Worth knowing", [finding for finding in single if finding.is_note]),
         _items("Notes", report.notes),
         _items("Not checked", report.unchecked),
-        "</html>\n",
     ]
     return "\n".join(part for part in parts if part)
+
+
+def as_fragment(report: Outcome) -> str:
+    """For a notebook. The other two classes keep it from typesetting the text between dollar signs."""
+    classes = "samebits tex2jax_ignore mathjax_ignore"
+    return f'<style>{_STYLE}</style><div class="{classes}">{_contents(report)}</div>'
+
+
+def as_html(report: Outcome) -> str:
+    return (
+        '<!doctype html><html lang="en" style="color-scheme: light dark"><meta charset="utf-8">\n'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
+        f"<title>samebits {escape(report.tool)}: {verdict(report)}</title><style>{_STYLE}</style>\n"
+        f'<body class="samebits">{_contents(report)}</body></html>\n'
+    )

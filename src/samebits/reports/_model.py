@@ -1,12 +1,7 @@
-"""What `check`, `locate`, `snoop` and the ledger return."""
+"""What `check`, `locate`, `snoop` and the ledger find."""
 
-import json
-import math
 from dataclasses import dataclass, field
 from typing import Any
-
-_JSON_FORMAT = 1
-_JSON_MEMBERS = ("tool", "summary", "compared", "runs", "notes", "unchecked")
 
 NOTE_KINDS = frozenset({"history", "accepted"})
 
@@ -48,9 +43,41 @@ class Trial:
     changed: tuple[tuple[int, int], ...] = ()  # first and last row of each span
 
 
+@dataclass(frozen=True)
+class Group:
+    """The changes that a ledger found in one column of one series."""
+
+    kind: str
+    series: str  # empty if the table has only one
+    column: str
+    count: int
+    first: str  # the times of the first and the last change
+    last: str
+    largest: str  # that change in words
+    largest_at: str  # its time
+    largest_key: str  # its whole key
+    bins: tuple[int, ...]  # the stretches of the time axis that hold a change
+
+
+@dataclass(frozen=True)
+class Triage:
+    """A ledger's changes, summed up. The text and the page show it in place of a finding for each value."""
+
+    groups: tuple[Group, ...]  # the most telling first; it may be only some
+    total: int  # groups
+    standing: int  # those that were not accepted
+    axis: str
+    ticks: tuple[tuple[float, str], ...]  # places on the axis, from 0 to 1, and their labels
+    counts: dict[str, tuple[int, ...]]  # for each kind, the changes in each stretch of the axis
+
+    def shown(self, limit: int) -> list[Group]:
+        """The most telling groups: the alarms first, and the longest of those first."""
+        return sorted(self.groups[:limit], key=lambda group: (group.kind in NOTE_KINDS, -group.count))
+
+
 @dataclass(repr=False)
-class Report:
-    """`ok` is true if something was compared and no finding is more than a note."""
+class Outcome:
+    """What a report holds, without the forms that it takes."""
 
     tool: str
     summary: str = ""
@@ -60,6 +87,8 @@ class Report:
     compared: int = 0  # values
     runs: int = 0  # calls of the user's function
     _trials: list[Trial] = field(default_factory=list, init=False, compare=False)
+    _triage: Triage | None = field(default=None, init=False, compare=False)
+    _headline: str | None = field(default=None, init=False, compare=False)  # in place of the usual verdict
 
     @property
     def alarms(self) -> list[Finding]:
@@ -69,35 +98,3 @@ class Report:
     @property
     def ok(self) -> bool:
         return self.compared > 0 and not self.alarms
-
-    def __bool__(self) -> bool:
-        return self.ok
-
-    def __repr__(self) -> str:
-        from samebits.reports._text import as_text
-
-        return as_text(self)
-
-    def to_json(self) -> str:
-        """Strict JSON: NaN and the infinities are written as strings."""
-        content: dict[str, Any] = {"format": _JSON_FORMAT, "ok": self.ok}
-        content |= {name: getattr(self, name) for name in _JSON_MEMBERS}
-        content["findings"] = [{**vars(finding), "is_note": finding.is_note} for finding in self.findings]
-        return json.dumps(_plain(content), allow_nan=False)
-
-    def to_html(self) -> str:
-        """One self-contained page."""
-        from samebits.reports._html import as_html
-
-        return as_html(self)
-
-
-def _plain(value: Any) -> Any:
-    """`value` in JSON's types."""
-    if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, float):
-        return value if math.isfinite(value) else repr(value)
-    return value if value is None or isinstance(value, str | int) else str(value)

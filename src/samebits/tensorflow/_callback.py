@@ -6,13 +6,12 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-from samebits import _core
-from samebits._errors import UnsupportedError
-from samebits._ops.arrays import Array
+from samebits._ops.runtime import FloatEnvironment
+from samebits._support.errors import UnsupportedError
 from samebits.tensorflow import _internals
 from samebits.tensorflow._tensors import to_array, to_tensor
 
-Body: TypeAlias = Callable[..., Sequence[Array]]
+Body: TypeAlias = Callable[..., Sequence[Any]]
 
 # By the token of the op that calls it. TensorFlow keeps each body alive for as long as its graph.
 BODIES: weakref.WeakValueDictionary[bytes, Body] = weakref.WeakValueDictionary()
@@ -25,7 +24,7 @@ def callback(body: Body, inputs: Sequence[tf.Tensor], dtypes: Sequence[tf.DType]
     """
 
     def run(*tensors: tf.Tensor) -> list[tf.Tensor]:
-        with _core.FloatEnvironment():
+        with FloatEnvironment():
             results = body(*map(to_array, tensors))
         return [to_tensor(result, dtype, give=True) for result, dtype in zip(results, dtypes, strict=True)]
 

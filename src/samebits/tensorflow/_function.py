@@ -10,7 +10,7 @@ from typing import Any, overload
 
 import tensorflow as tf
 
-from samebits._errors import UnsupportedError
+from samebits._support.errors import UnsupportedError
 from samebits.tensorflow import _internals
 from samebits.tensorflow._arguments import Arguments, cast_arrays, declared_dtypes, is_dead
 from samebits.tensorflow._trace import Trace

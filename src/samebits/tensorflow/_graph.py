@@ -10,9 +10,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from samebits._ops.arrays import Array
+from samebits._ops.arrays import as_array
+from samebits._ops.graph import Type
 from samebits.tensorflow import _internals
-from samebits.tensorflow._tensors import to_array, to_tensor
+from samebits.tensorflow._tensors import to_array, to_tensor, type_of
 
 SHAPE_OPS = frozenset({"Shape", "ShapeN", "Size", "Rank"})
 
@@ -41,7 +42,11 @@ def user_line(frames: Iterable[tuple[str, int]]) -> str:
 class Value:
     dtype: tf.DType
     shape: tf.TensorShape
-    constant: Array = None
+    constant: Any = None
+
+    @property
+    def type(self) -> Type:
+        return type_of(self.dtype, self.shape)
 
 
 @dataclass(eq=False)
@@ -54,12 +59,11 @@ class Node:
     inputs: list[Value]
     outputs: list[Value]
     graphs: list["Graph"] = field(default_factory=list)
-    # The nodes that a fused node stands for.
-    parts: Sequence["Node"] = ()
-    # The inputs whose memory nothing else refers to, so that the result may overwrite it.
-    spare: Sequence[int] = ()
     # The attributes that have been read.
     consulted: set[str] = field(default_factory=set)
+
+    def __str__(self) -> str:
+        return f"{self.op.type}{self.place}"
 
     def __getitem__(self, attribute: str) -> Any:
         self.consulted.add(attribute)
@@ -98,7 +102,7 @@ class Node:
             return any(node.has_effect for graph in self.graphs for node in graph.nodes)
         return self.type not in _ONLY_READS and _internals.is_stateful(self.op.type)
 
-    def run_stock(self, *inputs: Array) -> Any:
+    def run_stock(self, *inputs: Any) -> Any:
         """TensorFlow's own kernel, on arrays. It gives a list unless the op has exactly one result."""
         attributes = []
         for name in _internals.attribute_names(self.op.type):
@@ -157,7 +161,7 @@ def _inline(graph: Any, inputs: Sequence[Value], caller: Node | None, nodes: lis
         arguments = [values[tensor.name] for tensor in op.inputs]
         node = Node(plain if plain in _BRANCHES else op.type, op, caller, arguments, results)
         if op.type == "Const":
-            results[0].constant = tf.make_ndarray(op.get_attr("value"))
+            results[0].constant = as_array(tf.make_ndarray(op.get_attr("value")))
         elif op.type in _ALIASES:
             results = arguments
         elif op.type in _CALLS:

@@ -3,8 +3,9 @@
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
+import keras
 import tensorflow as tf
 from keras.src.backend.common import global_state, masking, stateless_scope, symbolic_scope
 from keras.src.layers.layer import CallContext
@@ -14,6 +15,9 @@ from tensorflow.python.eager import context, execute, record
 from tensorflow.python.framework import op_callbacks, op_def_registry
 from tensorflow.python.ops import resource_variable_ops, special_math_ops
 from tensorflow.python.saved_model import save_context
+from tensorflow.python.trackable import data_structures
+
+_F = TypeVar("_F")
 
 # TensorFlow
 
@@ -21,6 +25,8 @@ EagerTensor: Any = tf.__internal__.EagerTensor
 CompositeTensor: Any = tf.__internal__.CompositeTensor
 is_saving = save_context.in_save_context
 is_recording = record.could_possibly_record
+# Decorates a function that AutoGraph must leave alone. Unlike `do_not_convert`, it adds nothing to a call.
+never_converted: Callable[[_F], _F] = autograph_api.autograph_artifact
 
 
 def called_graph(op: tf.Operation, name: str) -> Any:
@@ -89,6 +95,18 @@ def borrow(tensor: tf.Tensor) -> Any:
     return tensor._numpy()
 
 
+def eager_tensor(array: Any) -> tf.Tensor:
+    """It shares the memory of an aligned array. `tf.constant` would also run an op to place the tensor."""
+    context.context().ensure_initialized()
+    return EagerTensor(array, "/job:localhost/replica:0/task:0/device:CPU:0")
+
+
+def read_variables(handles: Sequence[tf.Tensor], dtypes: Sequence[int]) -> list[tf.Tensor]:
+    """Eagerly, and unseen by tapes. One op reads them all: each op costs as much as a small layer."""
+    attributes = ("N", len(handles), "dtypes", dtypes)
+    return execute.quick_execute("_ReadVariablesOp", len(handles), handles, attributes, context.context())
+
+
 def call_traced(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any], autograph: bool) -> Any:
     """Calls fn as `tf.function` does while it traces, with Python control flow turned into ops."""
     if not autograph:
@@ -144,8 +162,22 @@ def keep_type_through_autograph(error: Exception) -> Exception:
     return error
 
 
+def variable_shape(handle: tf.Tensor) -> tf.TensorShape:
+    known = resource_variable_ops.get_eager_safe_handle_data(handle)
+    return tf.TensorShape(known.shape_and_type[0].shape if known and known.shape_and_type else None)
+
+
 def variable_dtype(handle: tf.Tensor) -> tf.DType:
     return tf.as_dtype(resource_variable_ops.get_eager_safe_handle_data(handle).shape_and_type[0].dtype)
+
+
+def untracked(value: Any) -> Any:
+    """The list, dict or tuple inside the wrapper that TensorFlow puts around a layer's attribute."""
+    if issubclass(type(value), data_structures.List):
+        return value._storage
+    if type(value) in (data_structures._DictWrapper, data_structures._TupleWrapper):
+        return value.__wrapped__
+    return value
 
 
 # Keras: what a call reads and leaves besides its arguments and results
@@ -159,12 +191,31 @@ _NOTES = frozenset(
     """history train_function test_function predict_function stop_training stop_evaluating stop_predicting
     _eval_epoch_iterator""".split()  # noqa: SIM905
 )
+# Containers that Keras keeps on a layer for itself. No result depends on what happens inside them.
+_BOOKKEEPING = frozenset(
+    """_losses _loss_ids _losses_override _inbound_nodes _outbound_nodes _build_shapes_dict _auto_config
+    _trainable_variables _non_trainable_variables _seed_generators _metrics _call_context_args
+    _call_has_context_arg call_signature_parameters _compiled_trainable_state _nodes _nodes_by_depth
+    _operations_by_depth _tracked _self_unconditional_checkpoint_dependencies
+    _self_unconditional_dependency_names _self_unconditional_deferred_dependencies
+    _self_saveable_object_factories _self_name_based_restores input_vocabulary
+    input_idf_weights""".split()  # noqa: SIM905
+)
 
 
-def layer_attributes(model: Any) -> list[Any]:
-    """The objects that the model and its layers hold, such as each one's activation and trainable flag."""
-    layers = model._flatten_layers()
-    return [value for layer in layers for name, value in vars(layer).items() if name not in _NOTES]
+def layer_classes(model: Any) -> set[type]:
+    return {layer.__class__ for layer in model._flatten_layers()}
+
+
+def model_attributes(model: Any) -> list[Any]:
+    """The objects that the model itself holds."""
+    return [value for name, value in vars(model).items() if name not in _NOTES]
+
+
+def readable_attributes(layer: Any) -> list[Any]:
+    """The objects that the layer holds and that a call may look inside. Its own layers are among them."""
+    skipped = _BOOKKEEPING | _NOTES if isinstance(layer, keras.Model) else _BOOKKEEPING
+    return [value for name, value in vars(layer).items() if name not in skipped]
 
 
 def hidden_model(layer: Any) -> Any:

@@ -1,14 +1,13 @@
-"""Values inside a program, and how they pass to and from TensorFlow's tensors."""
+"""Values inside a plan, and how they pass to and from TensorFlow's tensors."""
 
-import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
-from samebits._core import DType
-from samebits._ops.arrays import Array
+from samebits._ops.arrays import DType, as_array
+from samebits._ops.graph import Type
 from samebits.tensorflow import _internals
 
 FLOATS = {
@@ -17,6 +16,14 @@ FLOATS = {
     tf.float16: DType.float16,
     tf.bfloat16: DType.bfloat16,
 }
+DTYPES = FLOATS | {
+    tf.bool: DType.boolean,
+    **{
+        tf.as_dtype(f"{sign}int{bits}"): DType[f"{sign}int{bits}"]
+        for sign in ("", "u")
+        for bits in (8, 16, 32, 64)
+    },
+}
 
 # From this many elements on, a result is worth handing to TensorFlow without a copy.
 LARGE = 1 << 16
@@ -24,52 +31,42 @@ LARGE = 1 << 16
 _ALIGNMENT = 64  # TensorFlow's kernels abort on less
 
 
-class Variable:
-    """A variable's value during one call. Assignment replaces the array, which is never written to."""
-
-    __slots__ = ("value",)
-
-    def __init__(self, value: Array) -> None:
-        self.value = value
+def type_of(dtype: tf.DType, shape: tf.TensorShape) -> Type:
+    """What a plan may take for granted."""
+    if dtype not in DTYPES:
+        return Type()
+    return Type(DTYPES[dtype], None if shape.rank is None else tuple(shape))
 
 
-class _Memory(np.ndarray[Any, Any]):
-    """Marks memory that a program allocated, as opposed to an argument's."""
-
-
-def aligned_empty(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
-    memory = _Memory(math.prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _ALIGNMENT)
-
-
-def to_array(tensor: tf.Tensor | Array) -> Array:
+def to_array(tensor: Any) -> Any:
     """Without a copy. Handles and variants, which only stock ops can read, stay tensors."""
     if type(tensor) is np.ndarray:
         return tensor
     dtype = tensor.dtype
     if dtype is tf.resource or dtype is tf.variant:
         return tensor
+    if dtype is tf.bool:  # TensorFlow keeps bytes other than 0 and 1 as they came
+        return as_array(_internals.borrow(tensor))
     return np.asarray(_internals.borrow(tensor), object if dtype is tf.string else None)
 
 
-def to_tensor(value: Array, dtype: tf.DType, give: bool = False) -> tf.Tensor:
-    """With `give`, the tensor may take over the array's memory."""
+def to_tensor(value: Any, dtype: tf.DType, give: bool = False) -> tf.Tensor:
+    """With `give`, the tensor may take over the memory of a writable array."""
     if isinstance(value, tf.Tensor):
         return value
     array = np.asarray(value, dtype.as_numpy_dtype)
     if give and array.size >= LARGE and _can_give(array):
         return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
-    return tf.constant(array, dtype)
+    if dtype not in DTYPES:
+        return tf.constant(array, dtype)
+    return _internals.eager_tensor(array if give and array.flags.writeable else array.copy())
 
 
-def _can_give(array: Array) -> bool:
-    owner = array
-    while type(owner) is np.ndarray:
-        owner = owner.base
+def _can_give(array: NDArray[Any]) -> bool:
+    flags = array.flags
     return (
-        isinstance(owner, _Memory)
-        and owner.size == array.nbytes + _ALIGNMENT
-        and array.dtype.kind == "f"
-        and array.flags.writeable
-        and array.flags.c_contiguous
+        array.dtype.kind == "f"
+        and flags.writeable
+        and flags.c_contiguous
+        and array.ctypes.data % _ALIGNMENT == 0
     )

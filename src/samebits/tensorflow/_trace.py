@@ -1,21 +1,20 @@
-"""One trace of a function: its program, the variables that it reads and writes, and its gradient."""
+"""One trace of a function: its plan, the variables that it reads and writes, and its gradient."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
 
-from samebits._errors import UnsupportedError
-from samebits._ops.arrays import Array
+from samebits._ops.graph import Plan
+from samebits._support.errors import UnsupportedError
 from samebits.tensorflow import _internals
 from samebits.tensorflow._callback import callback
 from samebits.tensorflow._graph import read_graph
 from samebits.tensorflow._ops import variables
-from samebits.tensorflow._program import Observer, compile_graph, execute
-from samebits.tensorflow._table import Kernel
-from samebits.tensorflow._tensors import Variable
+from samebits.tensorflow._translate import Observer, execute, plan_for
 
 _observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
 
@@ -31,7 +30,7 @@ def observing(observer: Observer) -> Iterator[None]:
 
 
 class Trace:
-    """The program is pure: variables go in as values, and those that it assigns come out as more results."""
+    """The plan is pure: variables go in as values, and those that it assigns come out as more results."""
 
     def __init__(self, fn: Callable[..., Any], specs: Sequence[tf.TensorSpec]) -> None:
         self._specs = specs
@@ -39,7 +38,6 @@ class Trace:
             self._concrete = tf.function(fn, autograph=False).get_concrete_function(*specs)
         self._gradients: dict[tuple[int, ...], Trace] = {}
         graph = read_graph(self._concrete.graph)
-        self._program = compile_graph(graph)
         self._variables: dict[int, tf.DType] = {}
         self._assigned: list[int] = []
         for i, value in enumerate(graph.inputs):
@@ -48,6 +46,8 @@ class Trace:
                 self._variables[i] = dtype
             if any(node.type in variables.WRITERS for node in users):
                 self._assigned.append(i)
+        self._variable_codes = [dtype.as_datatype_enum for dtype in self._variables.values()]
+        self.plan = plan_for(graph, self._variables, self._assigned)
         self._results = [*graph.outputs]
         if any(value.dtype in (tf.resource, tf.variant) for value in self._results):
             raise UnsupportedError("a resource, dataset or TensorArray cannot be returned; return tensors")
@@ -57,11 +57,13 @@ class Trace:
 
     def __call__(self, arguments: Sequence[tf.Tensor]) -> Any:
         observer = _observer.get() if tf.executing_eagerly() else None
-        program = compile_graph(read_graph(self._concrete.graph), observer) if observer else self._program
+        plan = self.plan
+        if observer:
+            plan = plan_for(read_graph(self._concrete.graph), self._variables, self._assigned, observer)
         inputs = [*arguments, *self._concrete.captured_inputs]
         if _internals.is_recording():
             _internals.note_access(self._concrete.variables)
-        results = self._run(program, self._read(inputs))
+        results = self._run(plan, self._read(inputs))
         for i, value in zip(self._assigned, results[len(self._results) :], strict=True):
             tf.raw_ops.AssignVariableOp(resource=inputs[i], value=value)
         if isinstance(self._structure, tf.Tensor):
@@ -72,17 +74,18 @@ class Trace:
 
     def _read(self, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         values = list(inputs)
-        for i, dtype in self._variables.items():
-            values[i] = tf.raw_ops.ReadVariableOp(resource=inputs[i], dtype=dtype)
+        if self._variables and tf.executing_eagerly() and not _internals.is_recording():
+            found = _internals.read_variables([inputs[i] for i in self._variables], self._variable_codes)
+        else:
+            found = [
+                tf.raw_ops.ReadVariableOp(resource=inputs[i], dtype=t) for i, t in self._variables.items()
+            ]
+        for i, value in zip(self._variables, found, strict=True):
+            values[i] = value
         return values
 
-    def _run(self, program: Kernel, values: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-        def body(*arrays: Array) -> list[Array]:
-            inputs = list(arrays)
-            for i in self._variables:
-                inputs[i] = Variable(inputs[i])
-            return [*execute(program, inputs), *(inputs[i].value for i in self._assigned)]
-
+    def _run(self, plan: Plan, values: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        body = partial(execute, plan)
         if tf.executing_eagerly() and not _internals.is_recording():
             return callback(body, values, self._dtypes)
         values = [*map(tf.convert_to_tensor, values)]
@@ -111,7 +114,7 @@ class Trace:
         earlier = dict(zip(map(id, self._concrete.captured_inputs), values[count:], strict=True))
         captured = [earlier.get(id(tensor), tensor) for tensor in gradient._concrete.captured_inputs]
         inputs = [*values[:count], *(tf.convert_to_tensor(grads[i]) for i in given), *captured]
-        results = iter(gradient._run(gradient._program, inputs))
+        results = iter(gradient._run(gradient.plan, inputs))
         return [None if leaf is None else next(results) for leaf in gradient._leaves]
 
     def _trace_gradient(self, floats: Sequence[int], given: Sequence[int]) -> "Trace":

@@ -1,16 +1,16 @@
 """`wrap`: a second handle to a Keras model, whose inference runs on our kernels."""
 
 import functools
-import operator
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import keras
 import tensorflow as tf
 
-from samebits._errors import UnsupportedError
+from samebits._support.errors import UnsupportedError
 from samebits.tensorflow import _internals
 from samebits.tensorflow._function import function, is_tracing
+from samebits.tensorflow._snapshot import Snapshot
 
 _M = TypeVar("_M")
 
@@ -38,17 +38,19 @@ def wrap(model: _M) -> _M:
 
 
 class _Traces:
-    """One model's traces. Stock Keras runs a call eagerly, so they last only until an attribute is set."""
+    """One model's traces. Stock Keras runs a call eagerly, so they last until its Python state changes."""
 
     def __init__(self, model: Any) -> None:
         self._model = model
-        self._attributes: list[Any] = []
+        self._snapshot: Snapshot | None = None
+        self._is_about_to_test = self._metrics_are_from_test = False
         self._outdated: set[str] = set()
         self._forget()
 
     def is_outdated(self, name: str, force: bool) -> bool:
         """Whether Keras has to make its "predict" or "test" function again, as it is about to."""
         self._refresh(force)
+        self._is_about_to_test = name == "test"
         outdated = name in self._outdated
         self._outdated.discard(name)
         return outdated
@@ -56,6 +58,18 @@ class _Traces:
     def step(self, method: Callable[[Any], Any], data: Any) -> Any:
         self._refresh()
         return self._step(method, data)
+
+    def reset_metrics(self, method: Callable[[], None]) -> None:
+        """To evaluate, Keras makes its test function and then resets. Any other reset is for training."""
+        self._metrics_are_from_test, self._is_about_to_test = self._is_about_to_test, False
+        method()
+
+    def metrics_result(self, method: Callable[[], Any]) -> Any:
+        """`evaluate` drops its last step's results, and computes them again from the metrics' variables."""
+        if not self._metrics_are_from_test:
+            return method()
+        self._refresh()
+        return self._step(method)
 
     def call(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if _stays_stock((args, kwargs)):
@@ -79,14 +93,14 @@ class _Traces:
         self._step = function(self._stock_step)
         self._outdated = {"predict", "test"}
 
+    @_internals.never_converted
     def _refresh(self, force: bool = False) -> None:
-        now = _internals.layer_attributes(self._model)
-        if force or len(now) != len(self._attributes) or not all(map(operator.is_, now, self._attributes)):
+        if force or self._snapshot is None or not self._snapshot.is_current():
             self._forget()
-            self._attributes = now
+            self._settle()
 
-    def _stock_step(self, method: Any, data: Any) -> Any:
-        result = method(data)
+    def _stock_step(self, method: Any, *data: Any) -> Any:
+        result = method(*data)
         self._settle()
         return result
 
@@ -97,9 +111,10 @@ class _Traces:
         self._settle()
         return result, _internals.masks(result), losses
 
+    @_internals.never_converted
     def _settle(self) -> None:
         """What the model sets on itself as it runs is no reason to trace it again."""
-        self._attributes = _internals.layer_attributes(self._model)
+        self._snapshot = Snapshot(self._model)
 
 
 def _stays_stock(arguments: Any) -> bool:
@@ -144,6 +159,8 @@ def _subclass(model: Any) -> type:
         call = _through(traces.call, model, "call")
         predict_step = _through(traces.step, model, "predict_step")
         test_step = _through(traces.step, model, "test_step")
+        reset_metrics = _through(traces.reset_metrics, model, "reset_metrics")
+        get_metrics_result = _through(traces.metrics_result, model, "get_metrics_result")
         predict_function = _unshared(model, "predict_function")
         test_function = _unshared(model, "test_function")
 

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from samebits._audit.check import check
+from samebits._audit.experiments.bits import as_array, gap
+from samebits._audit.experiments.nested import is_table, leaves, path_name
 from samebits._audit.snoop import snoop
-from samebits._experiments.bits import as_array, gap
-from samebits._experiments.nested import is_table, leaves, path_name
 from samebits.reports import Report
 
 __all__ = ["assert_invariant", "assert_no_lookahead", "assert_same_bits"]
@@ -37,6 +39,9 @@ def assert_same_bits(actual: Any, expected: Any) -> None:
         ]
         if str(types[0]) != str(types[1]):
             raise AssertionError(f"{name} has dtype {types[0]}, not {types[1]}")
+        masks = [np.ma.getmask(x[name]) for x in (got, wanted)]
+        if np.any(masks[0] != masks[1]):
+            raise AssertionError(f"{name} is masked in other places")
         if found := gap(old, new):
             raise AssertionError(f"{name}: {found}")
 

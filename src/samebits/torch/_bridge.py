@@ -4,8 +4,9 @@ from functools import partial
 
 import torch
 
-from samebits import _core
-from samebits._core import DType
+import samebits._cuda  # noqa: F401 (lets the core compile and admit a GPU)
+from samebits._ops import runtime
+from samebits._ops.arrays import DType
 from samebits.torch import _internals
 
 FLOATS = {
@@ -29,12 +30,16 @@ INTEGERS = {
 CPU = torch.device("cpu")
 
 # Results come from torch's own allocator, so that they are ordinary, resizable tensors.
-_core.register_tensors(
+runtime.register_tensors(
     torch.Tensor,
     torch.Tensor.__dlpack_c_exchange_api__,
     {
         code: partial(torch.empty_strided, dtype=dtype, device=CPU)
         for dtype, code in (FLOATS | INTEGERS).items()
     },
+    {
+        code: partial(torch.Tensor.new_empty_strided, dtype=dtype)
+        for dtype, code in (FLOATS | INTEGERS).items()
+    },
 )
-_core.attach_openmp(_internals.library_path)
+runtime.attach_openmp(_internals.library_path)

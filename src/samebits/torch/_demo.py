@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from samebits._digest import digest
-from samebits._extras import needs
+from samebits._support.extras import needs
 from samebits.torch._block import invariant
 
 _DAYS, _WINDOW, _SERIES, _WIDTH = 60, 30, 5, 64
@@ -34,7 +34,9 @@ _HEADLINES = (
 class Job(NamedTuple):
     name: str
     days: int
-    predict: Callable[[int], Sequence[Tensor]]  # on day n: a prediction for each of the first n rows
+    predict: Callable[
+        [int], Sequence[Tensor]
+    ]  # on day n: a prediction for each of the first n rows, on the host
 
 
 class Outcome(NamedTuple):
@@ -46,6 +48,14 @@ class Outcome(NamedTuple):
 
 def largest_difference(these: Sequence[Tensor], those: Sequence[Tensor]) -> float:
     return max(float((a.double() - b.double()).abs().max()) for a, b in zip(these, those, strict=False))
+
+
+def count_differing(one: Outcome, other: Outcome) -> int:
+    return sum(digest(a) != digest(b) for a, b in zip(one.published, other.published, strict=True))
+
+
+def gpu_name() -> str | None:
+    return torch.cuda.get_device_name() if torch.cuda.is_available() else None
 
 
 @contextmanager
@@ -78,25 +88,25 @@ def daily_check(job: Job, use_samebits: bool) -> Outcome:
 
 
 def _forecaster(name: str, encode: Callable[[Tensor], Tensor], windows: Tensor) -> Job:
-    head = nn.Linear(_WIDTH, 1)
-    return Job(name, _DAYS, lambda day: head(encode(windows[:day])[:, -1]))
+    head = nn.Linear(_WIDTH, 1).to(windows.device)
+    return Job(name, _DAYS, lambda day: head(encode(windows[:day])[:, -1]).cpu())
 
 
-def forecasters() -> list[Job]:
+def forecasters(device: str = "cpu") -> list[Job]:
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
+        torch.default_generator.manual_seed(0)
         returns = torch.randn(_DAYS + _WINDOW - 1, _SERIES)
-        windows = returns.unfold(0, _WINDOW, 1).transpose(1, 2).contiguous()
-        gru = nn.GRU(_SERIES, _WIDTH, batch_first=True)
+        windows = returns.unfold(0, _WINDOW, 1).transpose(1, 2).contiguous().to(device)
+        gru = nn.GRU(_SERIES, _WIDTH, batch_first=True).to(device)
         layer = nn.TransformerEncoderLayer(_WIDTH, 4, 4 * _WIDTH, batch_first=True)
         transformer = nn.Sequential(nn.Linear(_SERIES, _WIDTH), nn.TransformerEncoder(layer, 2)).eval()
         return [
             _forecaster("GRU forecaster", lambda x: gru(x)[0], windows),
-            _forecaster("Transformer", transformer, windows),
+            _forecaster("Transformer", transformer.to(device), windows),
         ]
 
 
-def text_model(name: str) -> Job:
+def text_model(name: str, device: str = "cpu") -> Job:
     """One headline arrives each day. Its prediction is the last hidden state of each of its tokens."""
     with needs("transformers", "--model"):
         import transformers
@@ -109,13 +119,13 @@ def text_model(name: str) -> Job:
     except (OSError, ValueError) as error:
         reason = str(error).partition("\n")[0]
         raise ValueError(f"cannot load {name}: {reason}") from error
-    encoder = model.get_encoder() if model.config.is_encoder_decoder else model
+    encoder = (model.get_encoder() if model.config.is_encoder_decoder else model).to(device)
     texts = [torch.tensor(tokenizer(text)["input_ids"]) for text in _HEADLINES]
 
     def predict(day: int) -> list[Tensor]:
         ids = pad_sequence(texts[:day], batch_first=True, padding_value=tokenizer.pad_token_id or 0)
         mask = pad_sequence([torch.ones_like(text) for text in texts[:day]], batch_first=True)
-        states = encoder(input_ids=ids, attention_mask=mask)[0]
+        states = encoder(input_ids=ids.to(device), attention_mask=mask.to(device))[0].cpu()
         return [row[: len(text)] for row, text in zip(states, texts, strict=False)]
 
     return Job(name, len(texts), predict)

@@ -1,24 +1,30 @@
 """Every use of torch's private interfaces, so that a new release has one file to be checked against."""
 
+import contextlib
 import inspect
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import traceback
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from types import FrameType
+from types import FrameType, FunctionType, TracebackType
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
+import torch.fx._symbolic_trace
+import torch.optim._functional
 import torch.utils._device
 import torch.utils.checkpoint
 from torch import Tensor
+from torch._C import _functorch
+from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
 from torch._ops import HigherOrderOperator, OpOverload
 from torch.autograd import forward_ad
 from torch.nn.modules.batchnorm import _BatchNorm as BatchNorm
+from torch.utils import _python_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
-from samebits import _core
+from samebits._ops import runtime
 
 __all__ = ["BatchNorm", "HigherOrderOperator", "Op", "TorchDispatchMode", "tree_leaves"]
 
@@ -27,12 +33,18 @@ Op: TypeAlias = OpOverload
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 SCRIPT_CALLABLES = (torch._C.ScriptFunction, torch._C.ScriptMethod)
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_AUTOCASTS = (torch._C.DispatchKey.AutocastCPU, torch._C.DispatchKey.AutocastCUDA)
+_VERSIONS = torch._C.DispatchKey.ADInplaceOrView
+_LAZY_BITS = torch._C.DispatchKeySet(torch._C.DispatchKey.Negative).add(torch._C.DispatchKey.Conjugate)
+# torch 2.11 also turns off the layer that notes an op's caller, which the ops inside a handler need.
+_KEPT_ON = _LAZY_BITS.add(torch._C.DispatchKey.PythonTLSSnapshot)
 
 push_dispatch_mode = torch._C._push_on_torch_dispatch_stack
 push_function_mode = torch._C._push_on_torch_function_stack
 pop_function_mode = torch._C._pop_torch_function_stack
 no_dispatch_modes = torch._C._DisableTorchDispatch
 no_function_modes = torch._C.DisableTorchFunction
+below_autograd = torch._C._AutoDispatchBelowAutograd
 running_node = torch._C._current_autograd_node
 _len_dispatch_stack = torch._C._len_torch_dispatch_stack
 count_function_modes = torch._C._len_torch_function_stack
@@ -40,7 +52,11 @@ _is_forward_grad_enabled = torch._C._is_fwd_grad_enabled
 _is_any_autocast_enabled = torch._C._is_any_autocast_enabled
 _is_tracing = torch._C._is_tracing
 _is_neg = torch.Tensor.is_neg
+to_copy = torch.ops.aten._to_copy.default
 fused_attention = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+math_attention = torch.ops.aten._scaled_dot_product_attention_math
+fused_rms_norm = torch.ops.aten._fused_rms_norm.default
+assert_on_device = torch.ops.aten._assert_async.msg
 library_path: str = torch._C.__file__
 einsum_left_to_right: Callable[..., torch.Tensor] = torch._VF.einsum  # type: ignore[attr-defined]
 
@@ -57,19 +73,23 @@ def pop_dispatch_mode() -> None:
     torch._C._pop_torch_dispatch_stack(None)
 
 
-@contextmanager
+@contextlib.contextmanager
 def no_modes() -> Iterator[None]:
     """For moving bytes and calling the core from above autograd."""
     with no_function_modes(), no_dispatch_modes():
         yield
 
 
+def has_modes() -> bool:
+    return bool(_len_dispatch_stack() or count_function_modes())
+
+
 def dispatch_modes() -> list[Any]:
-    return torch.utils._python_dispatch._get_current_dispatch_mode_stack()
+    return [*map(torch._C._get_dispatch_stack_at, range(_len_dispatch_stack()))]
 
 
 def function_modes() -> list[Any]:
-    return torch.overrides._get_current_function_mode_stack()
+    return [*map(torch._C._get_function_stack_at, range(count_function_modes()))]
 
 
 def unwraps_itself(kind: type) -> bool:
@@ -82,11 +102,13 @@ def are_plain(values: tuple[Any, ...] | list[Any]) -> bool:
     return (
         forward_ad._current_level < 0
         and not (_is_tracing() or _is_any_autocast_enabled())
-        and _core.count_floats(values, PLAIN_TYPES, _is_neg) >= 0
+        and runtime.count_floats(values, PLAIN_TYPES, _is_neg) >= 0
     )
 
 
-def shortcuts(table: dict[Any, Callable[..., Any]], declined: tuple[type[Exception], ...]) -> _core.Shortcuts:
+def shortcuts(
+    table: dict[Any, Callable[..., Any]], declined: tuple[type[Exception], ...]
+) -> runtime.Shortcuts:
     """They run with the modes off, if the tensors `are_plain`, no graph is built and no other mode waits."""
     conditions: list[list[tuple[Callable[[], object], object]]] = [
         [(torch.is_grad_enabled, False)],
@@ -98,7 +120,7 @@ def shortcuts(table: dict[Any, Callable[..., Any]], declined: tuple[type[Excepti
         [(_is_any_autocast_enabled, False)],
     ]
     # This guard acts from its construction to its destruction, with no need to enter it.
-    return _core.Shortcuts(table, conditions, PLAIN_TYPES, _is_neg, no_dispatch_modes, declined)
+    return runtime.Shortcuts(table, conditions, PLAIN_TYPES, _is_neg, no_dispatch_modes, declined)
 
 
 def in_custom_function() -> bool:
@@ -115,12 +137,18 @@ def is_initialised(module: torch.nn.Module) -> bool:
     return "_modules" in vars(module)
 
 
+def child_slots(module: torch.nn.Module) -> Any:
+    """Its children, and None for each that was removed. Several times faster than `children`."""
+    return vars(module)["_modules"].values() if is_initialised(module) else ()
+
+
 def base_of(x: Tensor) -> Tensor | None:
     return x._base
 
 
 def can_fuse_scripts() -> bool:
-    return torch._C._jit_can_fuse_on_cpu() and torch._C._jit_texpr_fuser_enabled()
+    on_gpu = torch.backends.cuda.is_built() and torch._C._jit_can_fuse_on_gpu()
+    return (on_gpu or torch._C._jit_can_fuse_on_cpu()) and torch._C._jit_texpr_fuser_enabled()
 
 
 def run_script_unfused(call: Callable[[], Any]) -> tuple[Any, bool]:
@@ -150,6 +178,10 @@ def default_device_is_meta() -> bool:
 def op_name(op: Op) -> tuple[str, str]:
     """The name, with its namespace unless that is aten, and the overload ("default" if it has none)."""
     return op._schema.name.removeprefix("aten::").replace("::", "."), op._schema.overload_name or "default"
+
+
+def is_op_packet(value: object) -> bool:
+    return isinstance(value, torch._ops.OpOverloadPacket)
 
 
 def is_view(op: Op) -> bool:
@@ -194,11 +226,238 @@ def run_composite(op: Op, *args: Any, **kwargs: Any) -> Any:
     return op._op_dk(_COMPOSITE, *args, **kwargs)
 
 
+def writes(op: Op) -> bool:
+    return op._schema.is_mutable
+
+
+def writes_without_returning(op: Op) -> bool:
+    """torch counts the writes of such an op only through the ops that its kernel calls."""
+    return op._schema.is_mutable and not op._schema.returns
+
+
+def layers_left_to_parts(op: Op) -> list[Any]:
+    """Which of autocast and version counting torch applies to the ops that `op` calls, and not to `op`."""
+    has_own = partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
+    return [layer for layer in (*_AUTOCASTS, _VERSIONS) if not has_own(layer)]
+
+
+def run_with_layers(layers: Sequence[Any], function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Calls `function` from a dispatch mode, for which torch turns off every layer above the mode.
+
+    The negative and conjugate bits count again, and so does each of `layers` that the op's caller had on.
+    """
+    included = torch._C._dispatch_tls_local_include_set()
+    excluded = torch._C._dispatch_tls_local_exclude_set() - _KEPT_ON
+    # This brings back the caller's layers, and makes `function` the caller of the ops inside it.
+    with torch._C._RestorePythonTLSSnapshot():  # type: ignore[attr-defined]
+        for layer in layers:
+            if not torch._C._dispatch_tls_is_dispatch_key_excluded(layer):
+                excluded = excluded.remove(layer)
+        with torch._C._ForceDispatchKeyGuard(included, excluded):
+            return function(*args, **kwargs)
+
+
+def spellings(name: str) -> list[Any]:
+    """Each function under which a function mode can meet this aten op; none if this torch lacks the op."""
+    packet = getattr(torch.ops.aten, name, None)
+    if packet is None:
+        return []
+    overloads = [getattr(packet, overload) for overload in packet.overloads()]
+    return [getattr(torch._C._VariableFunctions, name, packet), packet, *overloads]
+
+
+def overload_names(name: str) -> list[str]:
+    return [f"{name}.{overload}" for overload in getattr(torch.ops.aten, name).overloads()]
+
+
+def past_function_modes(function: Any, **names: Any) -> Callable[..., Any]:
+    """A copy of one of torch's Python functions that asks no mode first, with these globals changed."""
+    checks = ("has_torch_function", "has_torch_function_unary", "has_torch_function_variadic")
+    scope = function.__globals__ | dict.fromkeys(checks, lambda *values: False) | names
+    copy = FunctionType(function.__code__, scope, None, function.__defaults__, function.__closure__)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
+def _redispatch_by_copy(function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    return past_function_modes(function)(*args, **kwargs)
+
+
+# Runs a function that a mode was asked about, with the mode on for the calls inside. Older torch lacks it.
+redispatch: Callable[..., Any] = getattr(torch.overrides, "redispatch_function", _redispatch_by_copy)
+
+
+def stored_values(x: Tensor) -> Tensor:
+    """Of a sparse or nested tensor, as a view."""
+    return x._values() if x.is_sparse else x.values()
+
+
+def is_mapped(values: Any) -> bool:
+    """Whether the innermost transform is a `vmap` over some rows of a tensor among these."""
+    top = _functorch.peek_interpreter_stack()
+    if top is None or top.key() != _functorch.TransformType.Vmap:
+        return False
+    levels = [_functorch.maybe_get_level(x) for x in tree_leaves(values) if isinstance(x, Tensor)]
+    return top.level() in levels and _functorch.CVmapInterpreterPtr(top).batchSize() > 0
+
+
+def map_by_loop(function: Callable[..., Tensor], args: Any, kwargs: Any) -> Tensor:
+    """The call's result under the innermost `vmap`, from one call for each row."""
+    vmap: Any = retrieve_current_functorch_interpreter()
+    leaves, structure = tree_flatten((args, kwargs))
+    batches = [
+        _functorch._unwrap_batched(x, vmap.level()) if isinstance(x, Tensor) else (x, None) for x in leaves
+    ]
+    results = []
+    with vmap.lower():
+        for row in range(vmap.batch_size()):
+            values = [x if axis is None else x.select(axis, row) for x, axis in batches]
+            row_args, row_kwargs = tree_unflatten(values, structure)
+            results.append(function(*row_args, **row_kwargs))
+        stacked = torch.stack(results)
+    return _functorch._add_batch_dim(stacked, 0, vmap.level())
+
+
 def hide_from_compiler(function: Callable[..., Any]) -> None:
     """Keeps torch.compile from tracing `function` and what it calls, at no cost for each call."""
     dynamo = sys.modules["torch._C._dynamo.eval_frame"]
     skip = dynamo._FrameAction.SKIP
     dynamo.set_code_exec_strategy(function.__code__, dynamo._FrameExecStrategy(skip, skip))
+
+
+# What torch keeps for each thread: mode stacks, tracers and transforms.
+
+in_func_transform = torch._C._are_functorch_transforms_active
+_LENDING_CODE = torch.overrides._pop_mode_temporarily.__wrapped__.__code__  # type: ignore[attr-defined]
+
+
+def set_dispatch_modes(modes: list[Any]) -> None:
+    _restack(modes, dispatch_modes, pop_dispatch_mode, push_dispatch_mode)
+
+
+def set_function_modes(modes: list[Any]) -> None:
+    _restack(modes, function_modes, pop_function_mode, push_function_mode)
+
+
+def without_modes(function: Callable[..., Any], *args: Any) -> Any:
+    """With the stacks empty, so that `function` may turn modes on. Under `no_modes` it could not."""
+    dispatch, functions = dispatch_modes(), function_modes()
+    try:
+        for _ in functions:
+            pop_function_mode()
+        for _ in dispatch:
+            pop_dispatch_mode()
+        result = function(*args)
+        for mode in dispatch:
+            push_dispatch_mode(mode)
+        for mode in functions:
+            push_function_mode(mode)
+    except BaseException:
+        set_dispatch_modes(dispatch)
+        set_function_modes(functions)
+        raise
+    return result
+
+
+def _restack(
+    wanted: list[Any], read: Callable[[], list[Any]], pop: Callable[[], Any], push: Callable[[Any], Any]
+) -> None:
+    def change() -> None:
+        while (found := read()) != wanted[: len(found)]:
+            pop()
+        for mode in wanted[len(found) :]:
+            push(mode)
+
+    try:
+        change()
+    except BaseException:  # Ctrl-C must not lose the modes of others, which are off the stack for a moment
+        change()
+        raise
+
+
+def announce_dispatch_modes(*, on_any_thread: bool) -> None:
+    """Sets the flags that keep compiled code from running past a mode.
+
+    A mode's own `__exit__` puts back the values that it found, which is wrong if exits come out of order.
+    """
+    modes = dispatch_modes()
+    stops_compiled_code = any(not mode.ignore_compile_internals() for mode in modes)
+    flags: Any = _python_dispatch
+    flags._is_in_torch_dispatch_mode = on_any_thread or bool(modes)
+    flags._is_in_non_infra_torch_dispatch_mode = on_any_thread or any(not m.is_infra_mode() for m in modes)
+    flags._is_in_any_mode_without_ignore_compile_internals = on_any_thread or stops_compiled_code
+    flags.set_is_in_mode_without_ignore_compile_internals(stops_compiled_code)  # this one is the thread's own
+
+
+def return_lent_function_modes(trace: TracebackType) -> None:
+    """A generator in torch holds a function mode while that mode runs.
+
+    Ctrl-C can strand it, and it would then push the mode back whenever the traceback is dropped.
+    """
+    for frame, _ in traceback.walk_tb(trace):
+        if frame.f_globals is vars(contextlib):
+            holder = getattr(frame.f_locals.get("self"), "gen", None)
+            if holder is not None and getattr(holder, "gi_code", None) is _LENDING_CODE:
+                holder.close()
+
+
+def is_fx_tracing() -> bool:
+    """By `symbolic_trace`, or by `make_fx` and what builds on it."""
+    return (
+        torch.fx._symbolic_trace.is_fx_symbolic_tracing()
+        or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+    )
+
+
+def transform_layers(x: Tensor) -> Iterator[Tensor]:
+    """The wrapper that each `torch.func` transform has put around a tensor. Each has a graph of its own."""
+    while _functorch.is_functorch_wrapped_tensor(x):
+        yield x
+        x = _functorch.get_unwrapped(x)
+
+
+def holds_values(x: Tensor) -> bool:
+    """Whether a kernel could read this tensor itself. A wrapper subclass has only a shape."""
+    if _python_dispatch.is_traceable_wrapper_subclass(x):
+        return False
+    try:
+        storage = x.untyped_storage()
+        return storage.device.type in ("cpu", "cuda") and storage.data_ptr() != 0
+    except RuntimeError:  # how torch says that there is no memory
+        return False
+
+
+# CUDA's own routes.
+
+
+def autocast_widens_rms_norm() -> bool:
+    return torch._C._dispatch_has_kernel_for_dispatch_key("aten::rms_norm", _AUTOCASTS[1])
+
+
+def replace_foreach_devices(devices: Callable[[Callable[[], list[str]]], list[str]]) -> None:
+    """`devices(stock)` lists those on which optimisers and weight averaging default to `foreach`."""
+    for name in ("torch.optim.optimizer", "torch.optim.swa_utils"):
+        module: Any = sys.modules[name]
+        module._get_foreach_kernels_supported_devices = partial(
+            devices, module._get_foreach_kernels_supported_devices
+        )
+
+
+def replace_step(name: str, replacement: Callable[[Callable[..., None]], Callable[..., None]]) -> None:
+    """Of the function that an optimiser's `step` calls. Scripts keep stock's, in `optim._functional`."""
+    module = sys.modules[f"torch.optim.{name}"]
+    setattr(module, name, replacement(getattr(module, name)))
+
+
+def replace_bookkeeping(replacement: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
+    """Of the methods of optimisers that only list, make or drop gradients and state."""
+    optim = torch.optim
+    for owner, name in (
+        (optim.Optimizer, "zero_grad"),
+        (optim.Adam, "_init_group"),
+        (optim.SGD, "_init_group"),
+    ):
+        setattr(owner, name, replacement(getattr(owner, name)))
 
 
 # For `seeded`, `rnn` and `distributed`.

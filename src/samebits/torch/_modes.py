@@ -1,28 +1,31 @@
 """The two torch modes: a dispatch mode that sees every op, and a function mode for whole calls."""
 
-import threading
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 import samebits.torch._ops  # noqa: F401 (fills the table)
-from samebits.torch import _internals, _routes, _torchscript
+from samebits._ops import runtime
+from samebits._ops.runtime import float_environment_is_standard
+from samebits._ops.table import Unsupported
+from samebits.torch import _cuda, _internals, _routes, _subclasses
+from samebits.torch._allow import run_if_allowed
 from samebits.torch._backward import GraphWatch
 from samebits.torch._internals import Op
 from samebits.torch._refusals import (
-    OpenBlock,
-    export_error,
+    FSDP_NAMESPACES,
     foreign_device,
     higher_order_error,
-    run_if_allowed,
-    run_off_cpu,
+    refuse_fsdp,
+    run_elsewhere,
 )
 from samebits.torch._shortcuts import try_shortcut
-from samebits.torch._table import FUNCTIONS, Unsupported
+from samebits.torch._state import OpenBlock, state
+from samebits.torch._table import FUNCTIONS, ORDINARY_ROUTE
 
 _NO_KEYWORDS: dict[str, Any] = {}
 
@@ -30,46 +33,58 @@ _BACKWARD_PASSES = frozenset({Tensor.backward, torch.autograd.backward, torch.au
 
 # Keyed by id, since an op hashes in Python. Holding the op keeps its id taken.
 _routes_by_id: dict[int, tuple[_routes.Route, Op]] = {}
+_cuda_routes_by_id: dict[int, _routes.Route] = {}
+
+_took_shortcut = False
 
 
-class _ThreadState(threading.local):
-    def __init__(self) -> None:
-        self.blocks: list[OpenBlock] = []
-        self.noise: Callable[..., Any] | None = None  # set by `seeded`, which takes over the random ops
+def has_run_an_op() -> bool:
+    """On any thread of this process."""
+    return _took_shortcut or bool(_routes_by_id)
 
 
-state = _ThreadState()
+def note_results(results: Any) -> None:
+    """Keeps the backward pass of these tensors invariant, for results that no mode has seen."""
+    for mode in _internals.dispatch_modes():
+        if isinstance(mode, DispatchMode) and mode.watch is not None:
+            for result in results:
+                mode.watch.note_wrappers(result)
+
+
+def are_alone() -> bool:
+    """Whether our two modes are on, and no other."""
+    modes = (*_internals.dispatch_modes(), *_internals.function_modes())
+    return [*map(type, modes)] == [DispatchMode, FunctionMode] and not (modes[0].ended or modes[1].ended)
 
 
 class DispatchMode(_internals.BareDispatchMode):
     supports_higher_order_operators = True  # so that we can refuse them by name
 
-    def __init__(self, closed_blocks: Sequence[OpenBlock] = ()) -> None:
+    def __init__(self, closed_blocks: Sequence[OpenBlock] = (), watch: GraphWatch | None = None) -> None:
         """`closed_blocks` are those that built the graph whose backward pass this mode is for."""
         super().__init__()
         self._closed_blocks = closed_blocks
-        self._watch: GraphWatch | None = None
-
-    def __enter__(self) -> Self:
-        _torchscript.guard_against_fusion(lambda: bool(state.blocks))
-        self._watch = GraphWatch()
         self._blocks_inside: list[OpenBlock] = []
-        return super().__enter__()
+        self.watch = watch
+        self.ended = False
 
-    def __exit__(self, *exception: Any) -> None:
-        super().__exit__(*exception)
-        watch, self._watch = self._watch, None
-        if watch is not None:
-            watch.close(partial(_enter_for_node, self._blocks_inside))
+    def cover_backward(self) -> None:
+        """For the graph that has been built since the last call."""
+        if self.watch is not None:
+            self.watch.close(partial(_enter_for_node, self._blocks_inside))
+            self._blocks_inside = []
 
     def __torch_dispatch__(
         self, func: Op, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or _NO_KEYWORDS
+        if self.ended:
+            return func(*args, **kwargs)
+        if not float_environment_is_standard():
+            with runtime.FloatEnvironment():
+                return self.__torch_dispatch__(func, types, args, kwargs)
         if types and any(map(_internals.unwraps_itself, types)):
-            if torch.compiler.is_exporting():
-                raise export_error()
-            return NotImplemented  # the subclass unwraps itself, and its inner ops come back here
+            return _subclasses.run(self, func, types, args, kwargs)
         if _internals.count_function_modes():  # as in a backward pass; they would see each `x.dtype` below
             with _internals.no_function_modes():
                 return self._run(func, args, kwargs)
@@ -78,49 +93,68 @@ class DispatchMode(_internals.BareDispatchMode):
     def _run(self, func: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         known = _routes_by_id.get(id(func))
         if known is None:
-            known = _routes_by_id[id(func)] = _route(func), func
+            known = _routes_by_id[id(func)] = _route(func, _routes.route_for), func
         try:
             device = foreign_device(args, kwargs) if kwargs or not _all_on_cpu(args) else None
-            if device is not None:
-                return run_off_cpu(func, device, args, kwargs)
-            result = known[0](self, args, kwargs)
+            if device is None:
+                result = known[0](self, args, kwargs)
+            elif device.type == "cuda":
+                if self.watch is not None:
+                    self.watch.saw_gpu = True
+                result = _cuda_route(func)(self, args, kwargs)
+            else:
+                return run_elsewhere(func, device, args, kwargs)
         except Unsupported as refusal:
-            result = run_if_allowed(func, str(refusal), [*self._closed_blocks, *state.blocks], args, kwargs)
+            blocks = [*self._closed_blocks, *state.granting()]
+            result = run_if_allowed(func, str(refusal), blocks, args, kwargs)
         except (ValueError, TypeError) as error:
             if type(error) not in (ValueError, TypeError):
                 raise
             # torch reports bad shapes and dtypes as RuntimeError, and users' code may count on that.
             raise RuntimeError(f"{func.overloadpacket}: {error}") from error
-        if self._watch is not None and (torch.is_grad_enabled() or _internals.in_custom_function()):
-            self._watch.note(result)
+        if self.watch is not None and (torch.is_grad_enabled() or _internals.in_custom_function()):
+            self.watch.note(result)
             if state.blocks and state.blocks[-1].allowed:
                 self._remember_allowances()
         return result
 
     def _remember_allowances(self) -> None:
         known = {id(block.stock_ops) for block in self._blocks_inside}
-        self._blocks_inside += [block for block in state.blocks if id(block.stock_ops) not in known]
+        self._blocks_inside += [block for block in state.granting() if id(block.stock_ops) not in known]
 
 
-def _route(op: Op) -> _routes.Route:
+def _cuda_route(op: Op) -> _routes.Route:
+    route = _cuda_routes_by_id.get(id(op))
+    if route is None:
+        route = _cuda_routes_by_id[id(op)] = _route(op, _cuda.route_for)
+    return route
+
+
+def _route(op: Op, route_for: Callable[[Op], _routes.Route]) -> _routes.Route:
     if isinstance(op, _internals.HigherOrderOperator):
         raise higher_order_error(op.name())
-    route = _routes.route_for(op)
-    if torch.Tag.nondeterministic_seeded not in op.tags:
-        return route
+    route = route_for(op)
+
+    def unless_fsdp(mode: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        refuse_fsdp()
+        return route(mode, args, kwargs)
 
     def seeded_first(mode: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if state.noise is None:
+        blocks = state.noise
+        if blocks is None or (draw := blocks[-1].noise) is None:
             return route(mode, args, kwargs)
-        return state.noise(op, args, kwargs, lambda: route(mode, args, kwargs))
+        return draw(op, args, kwargs, lambda: route(mode, args, kwargs))
 
-    return seeded_first
+    if op.namespace in FSDP_NAMESPACES:
+        return unless_fsdp
+    return seeded_first if torch.Tag.nondeterministic_seeded in op.tags else route
 
 
 def _enter_for_node(blocks: Sequence[OpenBlock]) -> bool:
     """Turns the modes on unless they are, and tells which. Autograd restores the thread after each node."""
-    if any(isinstance(mode, DispatchMode) for mode in _internals.dispatch_modes()):
+    if any(isinstance(mode, DispatchMode) and not mode.ended for mode in _internals.dispatch_modes()):
         return False
+    torch.get_num_threads()  # as on opening a block
     _internals.push_dispatch_mode(DispatchMode(blocks))
     _internals.push_function_mode(FunctionMode())
     return True
@@ -139,24 +173,45 @@ def _all_on_cpu(args: Any) -> bool:
 class FunctionMode(TorchFunctionMode):
     """Being active also keeps nn.TransformerEncoder off its fast path, which depends on others' padding."""
 
+    def __init__(self, watch: GraphWatch | None = None) -> None:
+        super().__init__()
+        self._watch = watch
+        self.ended = False
+
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
+        global _took_shortcut
+        if self.ended:
+            return func(*args, **kwargs or _NO_KEYWORDS)
+        if not float_environment_is_standard():  # as after set_flush_denormal inside the block
+            with runtime.FloatEnvironment():
+                return self.__torch_function__(func, types, args, kwargs)
         result = try_shortcut(func, args, kwargs)
-        if result is not NotImplemented:
+        if result is not ORDINARY_ROUTE:
+            _took_shortcut = True
             return result
         kwargs = kwargs or _NO_KEYWORDS
         if func in _BACKWARD_PASSES:
             return self._run_still_active(func, types, args, kwargs)
         handler = FUNCTIONS.get(func)
-        result = NotImplemented if handler is None else handler(*args, **kwargs)
-        return func(*args, **kwargs) if result is NotImplemented else result
+        result = ORDINARY_ROUTE if handler is None else handler(*args, **kwargs)
+        if result is ORDINARY_ROUTE:
+            result = func(*args, **kwargs)
+        if torch.is_grad_enabled() and self._watch is not None:
+            self._watch.note_wrappers(result)
+        return result
 
     def _run_still_active(self, func: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """A checkpoint's recomputation has to take the routes that its first run took."""
+        """A checkpoint's recomputation has to take the routes that its first run took.
+
+        The pass stays on this thread. Each GPU would get one of its own, which has none of our blocks, and
+        whose gradients would reach a sum in an order that depends on timing.
+        """
         _internals.push_function_mode(self)
         try:
-            return torch.overrides.redispatch_function(func, types, args, kwargs)
+            with torch.autograd.set_multithreading_enabled(False):
+                return _internals.redispatch(func, types, args, kwargs)
         finally:
             _internals.pop_function_mode()
 

@@ -1,13 +1,11 @@
-"""The `batch_sizes` of a packed sequence, with a memory.
+"""The `batch_sizes` of a packed sequence, with the shape that it had while it was padded.
 
 Recurrent layers and `.to()` build a fresh PackedSequence but pass `batch_sizes` along, so that is where the
 padded length travels. It is a subclass because a loader's workers drop the attributes of a plain tensor.
 """
 
 import reprlib
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,30 +14,19 @@ from torch import Tensor
 
 import samebits.torch._ops  # noqa: F401 (fills the table)
 from samebits.torch import _internals as internals
-from samebits.torch._table import FUNCTIONS, replaces
+from samebits.torch._state import state
+from samebits.torch._table import FUNCTIONS, ORDINARY_ROUTE, replaces
 
 _FORMAT_VERSION = 1
 RECURRENT = frozenset({torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu})
 
 
-class _Requests(threading.local):
-    open_blocks = 0  # with remember_padding=True
+def _is_requested() -> bool:
+    """Whether torch's own packing functions keep the padded shape."""
+    return any(block.remember_padding for block in state.granting())
 
 
-requests = _Requests()
-
-
-@contextmanager
-def requested() -> Iterator[None]:
-    """Gives the memory to torch's own packing functions."""
-    requests.open_blocks += 1
-    try:
-        yield
-    finally:
-        requests.open_blocks -= 1
-
-
-class Memory(NamedTuple):
+class PaddedShape(NamedTuple):
     """Its fields' names are part of the pickled format."""
 
     rows: int  # those of length 0 too, which `batch_sizes` does not count
@@ -49,21 +36,21 @@ class Memory(NamedTuple):
 
 
 class BatchSizes(Tensor):
-    memory: Memory
+    padded: PaddedShape
 
     def __getitem__(self, index: Any) -> Tensor:
         # torch's layers take the first size for the rows of their state, which has the empty rows too.
         if type(index) is int and index == 0 and internals.caller_is_in("torch.nn.modules.rnn"):
-            return torch.tensor(self.memory.rows)
+            return torch.tensor(self.padded.rows)
         return plain(self)[index]
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return load_batch_sizes, (
-            {"version": _FORMAT_VERSION, "sizes": self.tolist(), **self.memory._asdict()},
+            {"version": _FORMAT_VERSION, "sizes": self.tolist(), **self.padded._asdict()},
         )
 
     def __deepcopy__(self, copies: Any) -> "BatchSizes":
-        return remembering(self.clone(), self.memory)
+        return remembering(self.clone(), self.padded)
 
     @classmethod
     def __torch_function__(
@@ -73,16 +60,16 @@ class BatchSizes(Tensor):
             return _recur(func, *args)
         if func is internals.pad_packed and not kwargs:
             data, sizes, batch_first, value, length = args
-            if requests.open_blocks and internals.total_length_is_left_open():
-                length = sizes.memory.length
-            return pad(data, plain(sizes), sizes.memory.rows, length, batch_first, value)
+            if _is_requested() and internals.total_length_is_left_open():
+                length = sizes.padded.length
+            return pad(data, plain(sizes), sizes.padded.rows, length, batch_first, value)
         with internals.no_subclass_hooks():
             return func(*args, **(kwargs or {}))
 
 
-def remembering(sizes: Tensor, memory: Memory) -> BatchSizes:
+def remembering(sizes: Tensor, padded: PaddedShape) -> BatchSizes:
     result = sizes.as_subclass(BatchSizes)
-    result.memory = memory
+    result.padded = padded
     return result
 
 
@@ -97,10 +84,10 @@ def load_batch_sizes(saved: dict[str, Any]) -> Tensor:
             f"this packed sequence has format {saved['version']!r}, and this release reads format "
             f"{_FORMAT_VERSION}; upgrade samebits"
         )
-    if not isinstance(saved, dict) or saved.keys() != {"version", "sizes", *Memory._fields}:
+    if not isinstance(saved, dict) or saved.keys() != {"version", "sizes", *PaddedShape._fields}:
         raise ValueError(f"these are not the batch sizes of a packed sequence: {reprlib.repr(saved)}")
     sizes = torch.tensor(saved["sizes"], dtype=torch.int64)
-    return remembering(sizes, Memory(*(saved[field] for field in Memory._fields)))
+    return remembering(sizes, PaddedShape(*(saved[field] for field in PaddedShape._fields)))
 
 
 load_batch_sizes.__module__ = "samebits.torch.rnn"  # pickles hold this path, so it has to be a public one
@@ -129,35 +116,35 @@ def pad(
 def _recur(run: Callable[..., Any], data: Tensor, sizes: BatchSizes, initial: Any, *options: Any) -> Any:
     """Runs the rows that have a step or more. The others keep their initial state."""
     live = int(sizes[0]) if len(sizes) else 0
-    if live == sizes.memory.rows and live > 0:
+    if live == sizes.padded.rows and live > 0:
         return run(data, plain(sizes), initial, *options)
     states = [initial] if isinstance(initial, Tensor) else list(initial)
     if live == 0:
         directions = 2 if options[-1] else 1
-        return data.new_empty((0, directions * states[0].shape[-1])), *(state.clone() for state in states)
-    starts = [state[:, :live] for state in states]
+        return data.new_empty((0, directions * states[0].shape[-1])), *(x.clone() for x in states)
+    starts = [x[:, :live] for x in states]
     output, *finals = run(data, plain(sizes), starts[0] if isinstance(initial, Tensor) else starts, *options)
     return output, *(torch.cat([new, old[:, live:]], 1) for new, old in zip(finals, states, strict=True))
 
 
-def _before_the_mode(handler: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def before_the_mode(handler: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """A function mode sees a call before any tensor subclass does."""
     if not kwargs and isinstance(args[1], BatchSizes):
         return _recur(handler, *args)
     return handler(*args, **kwargs)
 
 
-FUNCTIONS.update({f: partial(_before_the_mode, FUNCTIONS[f]) for f in RECURRENT if f in FUNCTIONS})
+FUNCTIONS.update({f: partial(before_the_mode, FUNCTIONS[f]) for f in RECURRENT if f in FUNCTIONS})
 
 
 @replaces(internals.pack_padded)
-def _pack_with_memory(x: Tensor, lengths: Tensor, batch_first: bool) -> Any:
+def _pack_with_shape(x: Tensor, lengths: Tensor, batch_first: bool) -> Any:
     if x.ndim < 2:
-        return NotImplemented
+        return ORDINARY_ROUTE
     length = x.shape[1 if batch_first else 0]
     if len(lengths) and (longest := int(lengths.max())) > length:
         raise ValueError(f"a row has length {longest}, but the input has only {length} positions")
-    if not requests.open_blocks:
-        return NotImplemented
+    if not _is_requested():
+        return ORDINARY_ROUTE
     data, sizes = internals.pack_padded(x, lengths, batch_first)
-    return data, remembering(sizes, Memory(len(lengths), length, batch_first))
+    return data, remembering(sizes, PaddedShape(len(lengths), length, batch_first))

@@ -1,47 +1,32 @@
-"""What becomes of an op that is not covered: stock bits if a block allows them, or else an error."""
+"""Work that no `allow` can let through."""
 
-from collections import Counter
-from contextlib import ExitStack
-from typing import Any, NamedTuple
+import sys
+from typing import Any
 
 import torch
 
-from samebits._errors import UnsupportedError
+from samebits._ops.table import NO_KERNEL
+from samebits._support.errors import UnsupportedError
 from samebits.torch import _internals, _routes
 from samebits.torch._callsite import describe_callsite
 from samebits.torch._internals import Op
 
-
-class OpenBlock(NamedTuple):
-    allowed: frozenset[str]
-    stock_ops: Counter[str]
-    exits: ExitStack
-
-
-def run_if_allowed(
-    op: Op, reason: str, blocks: list[OpenBlock], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Any:
-    # Users know an op by its public name: linalg_svd runs as _linalg_svd, and erfinv has erfinv_.
-    exact_name = _internals.op_name(op)[0]
-    name = exact_name.strip("_") if hasattr(torch.ops.aten, exact_name.strip("_")) else exact_name
-    if not any(name in block.allowed or exact_name in block.allowed for block in blocks):
-        raise UnsupportedError(
-            f"{'aten.' if op.namespace == 'aten' else ''}{name} {reason}{describe_callsite()}.\n"
-            f'Move it out of the block, or accept stock bits with invariant(allow=["{name}"]).'
-        ) from None
-    for counts in {id(block.stock_ops): block.stock_ops for block in blocks}.values():
-        counts[name] += 1
-    return op(*args, **kwargs)
+# FSDP shows itself to a mode by its collectives, and by the ranges that it marks for the profiler.
+FSDP_NAMESPACES = frozenset({"c10d", "_c10d_functional", "fsdp", "profiler"})
 
 
 def foreign_device(args: tuple[Any, ...], kwargs: dict[str, Any]) -> torch.device | None:
+    """One that is neither the CPU nor a GPU, if there is any; or else a GPU, if there is any."""
+    gpu = None
     for device in (kwargs.get("device"), *(tensor.device for tensor in _routes.tensors_in(args, kwargs))):
-        if device is not None and device.type != "cpu":
-            return device
-    return None
+        if device is not None and (kind := device.type) != "cpu":
+            if kind != "cuda":
+                return device
+            gpu = device
+    return gpu
 
 
-def run_off_cpu(op: Op, device: torch.device, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def run_elsewhere(op: Op, device: torch.device, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     # Loaders lay a model out on the meta device before they read its weights. That computes no values.
     if device.type == "meta" and (
         _internals.default_device_is_meta()
@@ -52,21 +37,47 @@ def run_off_cpu(op: Op, device: torch.device, args: tuple[Any, ...], kwargs: dic
     ):
         return op(*args, **kwargs)
     raise UnsupportedError(
-        f"{op.overloadpacket} got a tensor on {device}, but samebits runs on the CPU only"
-        f"{describe_callsite()}.\nMove the model and its inputs to the CPU before the block."
+        f"{op.overloadpacket} got a tensor on {device}, but samebits runs on the CPU and CUDA only"
+        f"{describe_callsite()}.\nMove the model and its inputs to one of those before the block."
     )
 
 
 def higher_order_error(name: str) -> UnsupportedError:
     """Such an op runs the functions that it is given where no mode sees them, so it cannot be allowed."""
     return UnsupportedError(
-        f"torch's higher-order op {name} {_routes.NO_KERNEL}{describe_callsite()}.\n"
+        f"torch's higher-order op {name} {NO_KERNEL}{describe_callsite()}.\n"
         "Move it out of the block, or spell it in plain Python and tensor ops."
     )
 
 
-def export_error() -> UnsupportedError:
+def refuse_fsdp() -> None:
+    if "torch.distributed.fsdp" not in sys.modules:
+        return
+    modules = (str(frame.f_globals.get("__name__")) for frame in _internals.frames())
+    if any(name.startswith("torch.distributed.fsdp.") for name in modules):
+        raise UnsupportedError(
+            f"FSDP adds gradients in an order that depends on the world size{describe_callsite()}.\n"
+            "Pass the unsharded model to samebits.torch.distributed.backward."
+        )
+
+
+def recording_error(recorder: str) -> UnsupportedError:
     return UnsupportedError(
-        "torch.export cannot record samebits' kernels, and an exported program has stock bits.\n"
-        "Export the unwrapped model outside the block, and run the program's module() inside it."
+        f"{recorder} cannot record samebits' kernels, so what it makes would have stock bits.\n"
+        "Give it the unwrapped model, outside the block. Then wrap the result, or run it inside the block; "
+        "of an exported program, take its module(). Another runtime has its own bits."
     )
+
+
+def refuse_export() -> None:
+    if torch.compiler.is_exporting():
+        raise recording_error("torch.export, which torch.onnx.export calls too,")
+
+
+def refuse_recording() -> None:
+    """A recorded graph holds torch's ops, and loses the block around them."""
+    refuse_export()
+    if torch.jit.is_tracing():  # type: ignore[attr-defined]
+        raise recording_error("torch.jit.trace, which torch.onnx.export(dynamo=False) calls too,")
+    if _internals.is_fx_tracing():
+        raise recording_error("torch.fx")

@@ -13,6 +13,8 @@ from types import ModuleType
 from typing import Any
 
 from samebits.torch._block import invariant
+from samebits.torch._following import start_inside
+from samebits.torch._modes import has_run_an_op as has_run_an_op
 
 
 def cover_process(allow: Sequence[str]) -> Counter[str]:
@@ -29,14 +31,7 @@ def _cover_threads(block: invariant) -> None:
     stock_start = threading.Thread.start
 
     def start(thread: threading.Thread) -> None:
-        stock_run = thread.run
-
-        def run() -> None:
-            vars(thread).pop("run", None)  # or the thread would refer to itself, and linger
-            with block:
-                stock_run()
-
-        vars(thread)["run"] = run
+        start_inside(thread, [block])
         stock_start(thread)
 
     threading.Thread.start = start  # type: ignore[method-assign, assignment]

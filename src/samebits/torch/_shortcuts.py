@@ -2,7 +2,7 @@
 
 Reaching a handler through the dispatch mode costs several microseconds for each op, and one call such as
 `linear` is four or five ops. A shortcut takes the public function's arguments and runs with the modes off. It
-returns NotImplemented, or raises, to leave the call to the ordinary route. It may accept an argument that
+returns ORDINARY_ROUTE, or raises, to leave the call to the ordinary route. It may accept an argument that
 torch would refuse for its type alone, such as an integer of more than 64 bits.
 """
 
@@ -13,19 +13,26 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from samebits import _core
-from samebits.torch import _internals
+from samebits._ops import primitives, reduce
+from samebits._ops.table import Handler, Unsupported
+from samebits.torch import _casts, _internals
 from samebits.torch._bridge import FLOATS
-from samebits.torch._ops import pooling, recurrent
-from samebits.torch._table import ENTRIES, Handler, Unsupported
+from samebits.torch._ops import activation, norm, pooling, recurrent
+from samebits.torch._table import ENTRIES, ORDINARY_ROUTE
 
 # Whole calls that only move data.
 _MOVEMENT = """
     __getitem__ cat chunk clone contiguous expand flatten float masked_fill neg permute reshape split squeeze
-    stack t to transpose type_as unbind unflatten unsqueeze view
+    stack t transpose unbind unflatten unsqueeze view
 """
 _UNARY = "cos exp relu rsqrt sigmoid sin sqrt tanh"
-_BINARY = {"add": _core.add, "div": _core.divide, "mul": _core.multiply, "sub": _core.subtract, "pow": None}
+_BINARY = {
+    "add": primitives.add,
+    "div": primitives.divide,
+    "mul": primitives.multiply,
+    "sub": primitives.subtract,
+    "pow": None,
+}
 
 
 def _handler(name: str) -> Handler:
@@ -40,7 +47,7 @@ def _spellings(name: str) -> list[Any]:
 
 def _unary(kernel: Handler) -> Handler:
     def run(x: Tensor, /, inplace: bool = False) -> Tensor:
-        return NotImplemented if inplace or x.dtype not in FLOATS else kernel(x)
+        return ORDINARY_ROUTE if inplace or x.dtype not in FLOATS else kernel(x)
 
     return run
 
@@ -50,34 +57,50 @@ def _binary(handler: Handler, kernel: Handler) -> Handler:
 
     def run(a: Tensor, b: Any, /) -> Tensor:
         if not isinstance(a, Tensor) or (dtype := a.dtype) not in FLOATS:
-            return NotImplemented
+            return ORDINARY_ROUTE
         if isinstance(b, Tensor):
             return (
-                kernel(a, b) if b.dtype is dtype else handler(a, b) if b.dtype in FLOATS else NotImplemented
+                kernel(a, b) if b.dtype is dtype else handler(a, b) if b.dtype in FLOATS else ORDINARY_ROUTE
             )
-        return kernel(a, b) if type(b) is float or type(b) is int else NotImplemented
+        return kernel(a, b) if type(b) is float or type(b) is int else ORDINARY_ROUTE
 
     return run
 
 
-def _gelu(x: Tensor, /, approximate: str = "none") -> Tensor:
-    return _handler("gelu")(x, approximate)
+def _cast(function: Handler) -> Handler:
+    def run(x: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
+        if x.is_cuda:  # only to a float that takes no care, since the cast below would be in vain
+            target = getattr(args[0], "dtype", args[0]) if len(args) == 1 and not kwargs else None
+            if target is not x.dtype and (target not in FLOATS or _casts.depends_on_cpu(x.dtype, target)):
+                return ORDINARY_ROUTE
+        y = function(x, *args, **kwargs)
+        if y is x:
+            return y
+        source, target = x.dtype, y.dtype
+        differs = _casts.depends_on_cpu(source, target) or (
+            y.is_cuda and _casts.depends_on_gpu(source, target)
+        )
+        return ORDINARY_ROUTE if differs else y
+
+    return run
 
 
 def _linear(x: Tensor, weight: Tensor, /, bias: Tensor | None = None) -> Tensor:
-    return _core.linear(x, weight, bias) if bias is None or bias.dtype is x.dtype else NotImplemented
+    return primitives.linear(x, weight, bias) if bias is None or bias.dtype is x.dtype else ORDINARY_ROUTE
 
 
 def _addmm(bias: Tensor, a: Tensor, b: Tensor, /) -> Tensor:
-    return _core.matmul(a, b, bias) if a.ndim == b.ndim == 2 and bias.dtype is a.dtype else NotImplemented
+    return (
+        primitives.matmul(a, b, bias) if a.ndim == b.ndim == 2 and bias.dtype is a.dtype else ORDINARY_ROUTE
+    )
 
 
 def _mean(x: Tensor, /, dim: int, keepdim: bool = False) -> Tensor:
-    return _core.sum(x, (dim,), keepdim, None, x.shape[dim])
+    return reduce.mean(x, (dim,), keepdim)
 
 
 def _softmax(x: Tensor, /, dim: int, *, _stacklevel: int = 3, dtype: torch.dtype | None = None) -> Tensor:
-    return _core.softmax(x, dim) if dtype is None or dtype is x.dtype else NotImplemented
+    return primitives.softmax(x, dim) if dtype is None or dtype is x.dtype else ORDINARY_ROUTE
 
 
 def _layer_norm(
@@ -89,9 +112,9 @@ def _layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     if len(shape) != 1 or shape[0] != x.shape[-1]:
-        return NotImplemented
+        return ORDINARY_ROUTE
     same = (weight is None or weight.dtype is x.dtype) and (bias is None or bias.dtype is x.dtype)
-    return _core.layer_norm(x, weight, bias, eps) if same else NotImplemented
+    return primitives.layer_norm(x, weight, bias, eps) if same else ORDINARY_ROUTE
 
 
 def _batch_norm(
@@ -112,8 +135,8 @@ def _batch_norm(
         or x.numel() == 0
         or any(values.dtype is not x.dtype or values.ndim != 1 for values in given)
     ):
-        return NotImplemented
-    return _handler("native_batch_norm")(x, weight, bias, mean, variance, False, momentum, eps)[0]
+        return ORDINARY_ROUTE
+    return norm.batch_norm(x, weight, bias, mean, variance, training=False, momentum=momentum, eps=eps)[0]
 
 
 def _max_pool(
@@ -121,13 +144,13 @@ def _max_pool(
 ) -> Tensor:
     """The ordinary route works out indices that nothing will read."""
     if return_indices or x.ndim != 4 or x.dtype not in FLOATS or stride == 0 or type(ceil_mode) is not bool:
-        return NotImplemented
+        return ORDINARY_ROUTE
     y = pooling.maximum_alone(2, x, taps, () if stride is None else stride, padding, dilation, ceil_mode)
     return y.detach()  # with channels last it is a view, which could not be changed later with gradients
 
 
 def _dropout(x: Tensor, /, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
-    return x if not training and 0 <= p <= 1 else NotImplemented
+    return x if not training and 0 <= p <= 1 else ORDINARY_ROUTE
 
 
 def _attention(
@@ -144,24 +167,33 @@ def _attention(
 ) -> Tensor:
     """Only where torch would pick its fused route, whose result is laid out as ours is."""
     if dropout_p or k.shape != v.shape or k.numel() == 0 or not (enable_gqa or q.shape[1] == k.shape[1]):
-        return NotImplemented
+        return ORDINARY_ROUTE
     if attn_mask is not None and (
         is_causal or attn_mask.ndim not in (2, 4) or attn_mask.dtype not in (torch.bool, q.dtype)
     ):
-        return NotImplemented
+        return ORDINARY_ROUTE
     if not torch.backends.cuda.flash_sdp_enabled() or not q.stride(-1) == k.stride(-1) == v.stride(-1) == 1:
-        return NotImplemented
-    return _core.attention(q, k, v, attn_mask, is_causal, scale)
+        return ORDINARY_ROUTE
+    return primitives.attention(q, k, v, attn_mask, is_causal, scale)
 
 
 def _zeros(*size: Any, **options: Any) -> Tensor:
     result = torch.zeros(*size, **options)
-    return result if result.is_cpu else NotImplemented
+    return result if result.is_cpu or result.is_cuda else ORDINARY_ROUTE
+
+
+def _gelu(x: Tensor, /, approximate: str = "none") -> Tensor:
+    return activation.gelu(x, approximate)
 
 
 _SHORTCUTS: dict[Any, Handler] = {
     **{function: function for name in _MOVEMENT.split() for function in _spellings(name)},
-    **{function: _unary(getattr(_core, name)) for name in _UNARY.split() for function in _spellings(name)},
+    **{function: _cast(function) for function in (Tensor.to, Tensor.type_as)},
+    **{
+        function: _unary(getattr(primitives, name))
+        for name in _UNARY.split()
+        for function in _spellings(name)
+    },
     **{
         function: _binary(_handler(name), kernel or _handler(name))
         for name, kernel in _BINARY.items()
@@ -171,8 +203,8 @@ _SHORTCUTS: dict[Any, Handler] = {
     **dict.fromkeys(_spellings("addmm"), _addmm),
     **dict.fromkeys([*_spellings("softmax"), F.softmax], _softmax),
     torch.zeros: _zeros,
-    F.relu: _unary(_core.relu),
-    F.silu: _unary(_core.silu),
+    F.relu: _unary(primitives.relu),
+    F.silu: _unary(primitives.silu),
     F.gelu: _gelu,
     F.linear: _linear,
     F.layer_norm: _layer_norm,

@@ -4,75 +4,37 @@ A name is an aten op ("add", for all its overloads), one overload ("max.dim"), o
 `out=` and `_foreach_` forms need no entry: they are derived from the functional op.
 """
 
-import enum
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Final, TypeVar
 
-from samebits._ops.registry import Registry
+from samebits._ops import table
+from samebits._ops.table import Entry, Handler
 
-Handler: TypeAlias = Callable[..., Any]
 _H = TypeVar("_H", bound=Handler)
 
+# A kernel or a decomposition gives this where the stock op has one possible result for its arguments.
+STOCK_IS_EXACT: Final[Any] = object()
+# A shortcut, or a function that stands in for torch's, gives this to let the call go on to the op table.
+# The core's test in front of the shortcuts declines with the same object.
+ORDINARY_ROUTE: Final[Any] = NotImplemented
 
-class Kind(enum.Enum):
-    EXACT = "passed through"  # data movement, comparisons: the stock op has one possible result
-    KERNEL = "our kernel"  # runs with the mode off, so it may do arithmetic only through the core
-    DECOMPOSITION = "our decomposition"  # runs with the mode on, in terms of other covered ops
-    REFUSED = "refused"  # would otherwise be let through, as a composite or an integer op
-
-
-@dataclass(frozen=True)
-class Entry:
-    kind: Kind
-    family: str
-    handler: Handler | None = None
-    # Whether the handler wants calls without a floating tensor too. Otherwise the stock op gets them.
-    integers: bool = False
-    # Whether the handler takes `out=`, which spares the in-place form a copy.
-    takes_out: bool = False
-    reason: str = ""
-
-
-class Unsupported(Exception):
-    """A handler does not cover these arguments. The text continues "aten.op ...", as in "has no ..."."""
-
-
-ENTRIES: Registry[Entry] = Registry()
+ENTRIES: dict[str, Entry] = {}
+# These take over where a tensor, or the result, is on a GPU. The modules in `_cuda` fill them in.
+CUDA_ENTRIES: dict[str, Entry] = {}
 
 # Decompositions that take over from an op's handler when a tensor is complex, by the op's bare name.
 COMPLEX: dict[str, Handler] = {}
 
 # Functions that the function mode replaces whole, before torch picks a route by shape or CPU. A handler runs
-# above autograd with the dispatch mode on, and returns NotImplemented to let torch go ahead.
+# above autograd with the dispatch mode on, and may give ORDINARY_ROUTE.
 FUNCTIONS: dict[Any, Handler] = {}
 
 
-class Family:
-    """Adds the entries of one family of ops. `names` are separated by white space."""
+class Family(table.Family):
+    """A kernel runs with the mode off, and a decomposition with it on. Either may give STOCK_IS_EXACT."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def exact(self, names: str) -> None:
-        ENTRIES.add(names, Entry(Kind.EXACT, self._name))
-
-    def refuse(self, names: str, reason: str) -> None:
-        ENTRIES.add(names, Entry(Kind.REFUSED, self._name, reason=reason))
-
-    def kernel(self, names: str, *, integers: bool = False, takes_out: bool = False) -> Callable[[_H], _H]:
-        """The handler may return NotImplemented where the stock op is exact for its arguments."""
-        return self._decorator(names, Kind.KERNEL, integers, takes_out)
-
-    def decomposition(self, names: str, *, integers: bool = False) -> Callable[[_H], _H]:
-        return self._decorator(names, Kind.DECOMPOSITION, integers, False)
-
-    def _decorator(self, names: str, kind: Kind, integers: bool, takes_out: bool) -> Callable[[_H], _H]:
-        def register(handler: _H) -> _H:
-            ENTRIES.add(names, Entry(kind, self._name, handler, integers, takes_out))
-            return handler
-
-        return register
+    def __init__(self, name: str, entries: dict[str, Entry] = ENTRIES) -> None:
+        super().__init__(entries, name)
 
 
 def replaces(*functions: Any) -> Callable[[_H], _H]:

@@ -1,10 +1,10 @@
-"""TorchScript's ops reach the mode, unless its fuser has compiled them, as only builds with LLVM can."""
+"""TorchScript's ops reach the mode, unless its fuser has compiled them, as builds with LLVM or CUDA can."""
 
 import functools
 from collections.abc import Callable
 from typing import Any
 
-from samebits._errors import UnsupportedError
+from samebits._support.errors import UnsupportedError
 from samebits.torch import _internals
 from samebits.torch._callsite import describe_callsite
 

@@ -2,47 +2,102 @@
 
 import inspect
 import types
-from collections.abc import Callable, Iterable
-from functools import partial
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial, partialmethod, singledispatchmethod
+from typing import Any, NoReturn, TypeVar, cast
 
 from torch.nn import Module
 
 from samebits.torch._block import invariant
-from samebits.torch._internals import SCRIPT_CALLABLES
+from samebits.torch._deferred import covered_function, stand_in
+from samebits.torch._following import follow_tasks, follow_threads
+from samebits.torch._refusals import recording_error
+from samebits.torch._results import FUNCTIONS, Results, is_lazy
+from samebits.torch._state import OpenBlock, state
 
 _M = TypeVar("_M", bound=Callable[..., Any])
 
 _ORIGINAL = "_samebits_original"
-_FUNCTIONS = (types.FunctionType, types.MethodType, staticmethod, partial, *SCRIPT_CALLABLES)
+
+_CACHED_FUNCTION = type(cache(len))
+_METHOD_DECORATORS = (_CACHED_FUNCTION, partialmethod, singledispatchmethod)
+
+
+class WrapBlock(invariant):
+    """Also covers the threads and tasks that start inside it, and the models that a call hands back."""
+
+    def __init__(self, allow: Iterable[str], model: Any = None) -> None:
+        super().__init__(allow)
+        self._model = model
+        follow_threads()  # now, since the first call's arguments may hold a pool's bound `submit`
+
+    def __reduce__(self) -> tuple[Any, ...]:  # a dataset that goes to a worker must not take the model along
+        return WrapBlock, (sorted(self._allowed),)
+
+    def module_call(self, base: type[Module]) -> Callable[..., Any]:
+        """The wrapped model's `__call__`."""
+        return self(base.__call__)
+
+    def remake(self, model: Module) -> tuple[Any, ...]:
+        """How a pickle wraps this model again."""
+        return wrap, (model, sorted(self._allowed))
+
+    def _prepare(self, entry: OpenBlock) -> None:
+        entry.follows_work = True
+        follow_tasks()
+
+    def __call__(self, function: _M) -> _M:
+        return covered_function(function, self)
+
+    def _cover_for(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Callable[[Any], Any]:
+        if any(entry.opener is self for entry in state.in_force()):
+            return super()._cover_for(function, arguments)  # the model's own code may compare what it gets
+        results = Results(self, self._wrap_derived, (self._model, *arguments))
+        if function is not Module.__call__:  # it makes no models, and is where the time would show
+            results.note_layout()
+        return results.cover
+
+    def _wrap_derived(self, result: Module) -> Module:
+        return result if is_wrapped(result) else wrap(result, self._allowed)
 
 
 def wrap(model: _M, allow: Iterable[str] = ()) -> _M:
     """The same model, with its call and its own public methods (`generate`, `encode`, ...) run in the block.
 
     The result shares all state with `model`, which itself keeps stock behaviour. It works from any thread,
-    has the same `state_dict` keys, and can be pickled and copied. A plain function is simply decorated.
+    has the same `state_dict` keys, and can be pickled and copied. It also takes a plain function.
+
+    What a call hands back to compute later, such as an iterator, a coroutine or a new model, is covered too.
+    So are the threads and asyncio tasks that it starts.
     """
+    return wrap_in(partial(WrapBlock, allow), model, "wrap")
+
+
+def is_wrapped(model: Module) -> bool:
+    return hasattr(type(model), _ORIGINAL)
+
+
+def wrap_in(block_for: Callable[[Any], WrapBlock], model: _M, caller: str) -> _M:
     if not callable(model) or isinstance(model, type):
-        raise TypeError(f"wrap takes a torch module or a function, not {model!r}")
-    block = invariant(allow)
+        raise TypeError(f"{caller} takes a torch module or a function, not {model!r}")
     if not isinstance(model, Module):
-        return block(model)
+        return block_for(getattr(model, "__self__", None))(model)
     original = getattr(type(model), _ORIGINAL, (model,))[0]
-    wrapped = object.__new__(_subclass(type(original), original, block))
+    wrapped = object.__new__(_subclass(type(original), original, block_for(original)))
     object.__setattr__(wrapped, "__dict__", vars(original))
     return cast(_M, wrapped)
 
 
-def _subclass(base: type[Module], original: Module, block: invariant) -> type[Module]:
+def _subclass(base: type[Module], original: Module, block: WrapBlock) -> type[Module]:
     # Libraries look a model's class up by name and module, so the subclass keeps both.
     members: dict[str, Any] = {
         "__module__": base.__module__,
         "__qualname__": base.__qualname__,
         "__doc__": base.__doc__,
-        "__call__": block(base.__call__),
-        "__reduce_ex__": lambda self, protocol: (wrap, (_unwrapped(self), sorted(block._allowed))),
+        "__call__": block.module_call(base),
+        "__reduce_ex__": lambda self, protocol: block.remake(unwrapped(self)),
         "__deepcopy__": None,  # so that copying goes through __reduce_ex__
+        "__prepare_scriptable__": _refuse_scripting,
         _ORIGINAL: (original,),
         **_entry_points(base, original, block),
         **_class_methods(base),
@@ -52,12 +107,16 @@ def _subclass(base: type[Module], original: Module, block: invariant) -> type[Mo
     return types.new_class(base.__name__, (base,), exec_body=lambda namespace: namespace.update(members))
 
 
+def _refuse_scripting(model: Module) -> NoReturn:
+    raise recording_error("torch.jit.script")
+
+
 def _entry_points(base: type[Module], original: Module, block: invariant) -> dict[str, Any]:
     """Overrides each attribute through which a caller can reach the model's code."""
     members: dict[str, Any] = {"forward": _Method("forward", base, block)}
     for name in filter(_is_own_and_public, {*dir(base), *vars(original)}):
         member = inspect.getattr_static(original, name, None)
-        if _is_function(member):
+        if _is_function(member) or isinstance(member, _METHOD_DECORATORS):
             members[name] = _Method(name, base, block)
         elif type(member) is property:  # it may hand out a function, as a method in all but name
             members[name] = member.getter(partial(_covered_value, member.__get__, block))
@@ -81,12 +140,14 @@ def _is_own_and_public(name: str) -> bool:
 
 
 def _is_function(value: Any) -> bool:
-    return isinstance(value, _FUNCTIONS) and not inspect.iscoroutinefunction(value)
+    return isinstance(value, (*FUNCTIONS, staticmethod))
 
 
 def _covered_value(get: Callable[[Module], Any], block: invariant, model: Module) -> Any:
     value = get(model)
-    return block(value) if _is_function(value) else value
+    if _is_function(value):
+        return block(value)
+    return block._cover_for(get, ())(value) if is_lazy(value) else value
 
 
 def _delegated(model: Module, name: str, base: type[Module], block: invariant) -> Any:
@@ -99,7 +160,7 @@ def _delegated(model: Module, name: str, base: type[Module], block: invariant) -
     return block(value)
 
 
-def _unwrapped(wrapped: Module) -> Module:
+def unwrapped(wrapped: Module) -> Module:
     """The original where it is still the same model: hooks and bound methods may refer to it."""
     original: Module = getattr(wrapped, _ORIGINAL)[0]
     base: type[Any] = type(wrapped).__mro__[1]
@@ -121,9 +182,11 @@ class _Method:
             method = vars(model)[self._name]
         else:
             method = getattr(self._base, self._name) if model is None else self._bound(model)
+        if isinstance(getattr(method, "__func__", method), _CACHED_FUNCTION):
+            return stand_in(method, self._block)  # which keeps `cache_clear` within reach
         if inspect.ismethod(method) and method.__self__ is model and _is_function(method):
             return types.MethodType(self._block(method.__func__), model)  # a method can be pickled
-        return self._block(method) if callable(method) and not inspect.iscoroutinefunction(method) else method
+        return self._block(method) if callable(method) else method
 
     def _bound(self, model: Module) -> Any:
         member = inspect.getattr_static(self._base, self._name)

@@ -14,7 +14,7 @@ from torch.utils.data import default_collate
 from samebits.random import Stream
 from samebits.random._arguments import checked_step, integer
 from samebits.torch._block import invariant
-from samebits.torch._modes import state
+from samebits.torch._state import state
 
 __all__ = ["Batch", "Dataset", "Example", "Sampler", "collate"]
 
@@ -181,7 +181,7 @@ def collate(examples: list[Example], collate_fn: Callable[[list[Any]], Any] = de
     if not examples and not isinstance(examples, _Examples):
         raise ValueError("there are no examples, and so no step; an empty share must come from a Sampler")
     step = examples.step if isinstance(examples, _Examples) else examples[0].step
-    ids = torch.tensor([example.id for example in examples], dtype=torch.int64)
+    ids = torch.tensor([example.id for example in examples], dtype=torch.int64, device="cpu")
     return Example(ids, step, collate_fn([example.data for example in examples]) if examples else None)
 
 

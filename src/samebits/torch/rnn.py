@@ -10,6 +10,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from samebits.random._arguments import integer
 from samebits.torch import _internals, _packing
+from samebits.torch._devices import upload
 from samebits.torch._packing import load_batch_sizes
 
 __all__ = ["load_batch_sizes", "pack", "unpack"]
@@ -37,15 +38,15 @@ def pack(x: Tensor, lengths: Tensor | ArrayLike | None = None, batch_first: bool
     order = np.argsort(-counts, kind="stable")
     live = order[: np.count_nonzero(counts)]
     if len(live):
-        longest_first = x.index_select(row_axis, torch.as_tensor(live, device=x.device))
+        longest_first = x.index_select(row_axis, upload(torch.from_numpy(live), x.device))
         data, sizes = _internals.pack_padded(longest_first, torch.from_numpy(counts[live]), batch_first)
     else:
         data, sizes = x.flatten(0, 1)[:0], torch.from_numpy(counts[:0])
     return PackedSequence(
         data,
-        _packing.remembering(sizes, _packing.Memory(rows, length, bool(batch_first), nested)),
-        torch.as_tensor(order, device=x.device),
-        torch.as_tensor(np.argsort(order), device=x.device),
+        _packing.remembering(sizes, _packing.PaddedShape(rows, length, bool(batch_first), nested)),
+        upload(torch.from_numpy(order), x.device),
+        upload(torch.from_numpy(np.argsort(order)), x.device),
     )
 
 
@@ -64,7 +65,7 @@ def unpack(
             "this packed sequence does not know its padded length; make it with samebits.torch.rnn.pack, "
             "or inside invariant(remember_padding=True)"
         )
-    rows, length, batch_first, nested = sizes.memory
+    rows, length, batch_first, nested = sizes.padded
     if total_length is not None:
         length, nested = integer("total_length", total_length, len(sizes)), None
     padded, lengths = _packing.pad(

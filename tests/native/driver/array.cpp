@@ -92,11 +92,13 @@ Array::Array(DType type, const Dims& sizes, const Dims& steps, const std::string
   if (fill == "blank") return;
 
   const bool wild = fill == "wild";
-  const uint64_t bound = dtype == DType::boolean ? 2 : fill == "tame" ? 3 : wild ? 0 : std::stoull(fill);
+  const uint64_t odd = fill == "odd" ? 1 : 0;
+  const uint64_t bound = fill == "tame" || dtype == DType::boolean ? 3 : wild || odd ? 0 : std::stoull(fill);
   const Format format(is_float(dtype) ? dtype : DType::float32);
   for_each_element(*this, [&](int64_t index, void* element) {
     const uint64_t word = mix(mix(seed + 1) + index * 0x9e3779b97f4a7c15);
-    const uint64_t value = is_float(dtype) ? format.random(word, wild) : bound > 0 ? word % bound : word;
+    const uint64_t value =
+        is_float(dtype) ? format.random(word, wild) : (bound > 0 ? word % bound : word) | odd;
     std::memcpy(element, &value, width);
   });
 }

@@ -5,13 +5,14 @@
 #include <memory>
 #include <string>
 
-#include "drivers/view.h"
+#include "base/view.h"
 
 namespace sb::test {
 
 class Array : public View {
  public:
-  // `fill` is blank (all bits set), tame (from 1/16 to 2 in size), wild (any value), or a bound on integers.
+  // `fill` is blank (all bits set), tame (from 1/16 to 2 in size), wild (any value), or for integers, odd
+  // or a bound. A true boolean may be the byte 2.
   // An array is followed by an unreadable page, unless it is `on_heap`, where sanitizers can watch it.
   Array(DType type, const Dims& sizes, const Dims& steps, const std::string& fill, uint64_t seed,
         bool on_heap);

@@ -1,19 +1,25 @@
-// From a case to the call that the bindings would make. cases.py draws the arguments.
+// From a case to the call that a primitive would make. cases.py draws the arguments.
 #include <stdexcept>
 
 #include "case.h"
-#include "drivers/adam.h"
-#include "drivers/attention.h"
-#include "drivers/convolution.h"
-#include "drivers/elementwise.h"
-#include "drivers/formula.h"
-#include "drivers/matmul.h"
-#include "drivers/pooling.h"
-#include "drivers/random.h"
-#include "drivers/recurrent.h"
-#include "drivers/reduce.h"
-#include "drivers/rowwise.h"
-#include "drivers/scatter.h"
+#include "cpu/drivers/adam.h"
+#include "cpu/drivers/attention.h"
+#include "cpu/drivers/convolution.h"
+#include "cpu/drivers/elementwise.h"
+#include "cpu/drivers/exact.h"
+#include "cpu/drivers/formula.h"
+#include "cpu/drivers/matmul.h"
+#include "cpu/drivers/movement.h"
+#include "cpu/drivers/ordering.h"
+#include "cpu/drivers/packed_convolution.h"
+#include "cpu/drivers/packed_matmul.h"
+#include "cpu/drivers/pooling.h"
+#include "cpu/drivers/random.h"
+#include "cpu/drivers/recurrent.h"
+#include "cpu/drivers/reduce.h"
+#include "cpu/drivers/rowwise.h"
+#include "cpu/drivers/scatter.h"
+#include "cpu/runtime/scratch.h"
 
 namespace sb::test {
 namespace {
@@ -25,6 +31,27 @@ void run_unary(const Case& c) { unary(c.choice<Unary>("op", {SB_UNARY(SB_NAME)})
 void run_binary(const Case& c) { binary(binary_of(c), c["a"], c["b"], c["out"]); }
 void run_scan(const Case& c) { scan(binary_of(c), c["x"], axis_of(c), c["out"]); }
 void run_scatter(const Case& c) { scatter(binary_of(c), c["out"], axis_of(c), c["index"], c["source"]); }
+
+void run_copy(const Case& c) { copy(c["x"], c["out"]); }
+void run_gather(const Case& c) { gather(c["x"], axis_of(c), c["index"], c["out"]); }
+void run_choose(const Case& c) { choose(c["test"], c["yes"], c["no"], c["out"]); }
+void run_convert(const Case& c) { convert(c["x"], c["out"]); }
+
+void run_integer(const Case& c) {
+  const auto op = c.choice<IntegerOp>(
+      "op", {"add", "subtract", "multiply", "floor_divide", "remainder", "maximum", "minimum"});
+  integer_arithmetic(op, c["a"], c["b"], c["out"]);
+}
+
+void run_compare(const Case& c) {
+  compare(c.choice<Comparison>("op", {"equal", "not_equal", "less", "less_equal"}), c["a"], c["b"], c["out"]);
+}
+
+Fold fold_of(const Case& c) { return c.choice<Fold>("op", {"maximum", "minimum", "add", "multiply"}); }
+void run_fold(const Case& c) { fold(fold_of(c), c["x"], c["out"]); }
+void run_extreme_position(const Case& c) { extreme_position(fold_of(c), c["x"], axis_of(c), c["out"]); }
+void run_argsort(const Case& c) { argsort(c["x"], axis_of(c), c.flag("descending"), c["out"]); }
+void run_integer_scan(const Case& c) { integer_scan(c["x"], axis_of(c), c["out"]); }
 
 void run_matmul(const Case& c) {
   matmul(c["a"], c["b"], c.optional("bias"), c["out"], c.flag("wide") ? DType::float64 : c["a"].dtype);
@@ -39,9 +66,9 @@ void run_softmax(const Case& c) {
 }
 
 void run_norm(const Case& c) {
-  normalise({c.flag("centred"), c.real("eps"), c.optional("weight"), c.optional("bias"),
-             c.optional_data("centres"), c.optional_data("scales")},
-            c["x"], c["out"]);
+  layer_norm({c.real("eps"), c.optional("weight"), c.optional("bias"), c.optional_data("centres"),
+              c.optional_data("scales")},
+             c["x"], c["out"]);
 }
 
 void run_standardise(const Case& c) {
@@ -60,7 +87,7 @@ void run_attention_backward(const Case& c) {
 void run_recurrent(const Case& c) {
   const View &x = c["x"], &y = c["out"];
   const bool lstm = c.optional("c") != nullptr;
-  Recurrent layer{lstm ? Cell::lstm : Cell::gru,
+  Recurrent layer{c.choice<Cell>("cell", {"lstm", "gru", "blending_gru"}),
                   c.flag("reverse"),
                   {},
                   x.matrix(),
@@ -75,6 +102,7 @@ void run_recurrent(const Case& c) {
                   lstm ? c["c_out"].matrix() : Matrix{},
                   c.optional("late_bias"),
                   c.optional_data("saved")};
+  if (c.flag("only_last")) layer.y.data = nullptr;
   int64_t t = 0;
   for (const int64_t rows : c.integers("sizes")) {
     layer.steps.push_back({rows, t * x.strides[0], t * y.strides[0]});
@@ -101,28 +129,64 @@ void run_pooling(const Case& c) {
                     : pool_max(c["x"], windows, c["out"], c.optional("indices"));
 }
 
-void run_convolution(const Case& c) {
+std::array<ConvolutionAxis, kSpatialAxes> axes_of(const Case& c) {
   std::array<ConvolutionAxis, kSpatialAxes> axes;
   for (int i = 0; i < kSpatialAxes; ++i) {
     const std::vector<int64_t> n = c.integers("axis" + std::to_string(i));
     axes[i] = {n.at(0), n.at(1), n.at(2), n.at(3), n.at(4)};
   }
+  return axes;
+}
+
+void run_packed_convolution(const Case& c) {
+  const Matrix weights = transposed(c["weights"].matrix());
+  const Scratch<char> storage(panels_for(weights).bytes());
+  packed_convolution(c["x"], pack_panels(weights, storage.data()), c.optional("bias"), axes_of(c), c["out"],
+                     nullptr);
+}
+
+void run_packed_matmul(const Case& c) {
+  Epilogue epilogue;
+  if (const View* statistic = c.optional("statistic")) {
+    const Matrix each{statistic->data, statistic->dtype, c["out"].shape[0], statistic->shape[0], 0, 1};
+    epilogue.standardise = {{each, each, each, each}};
+  }
+  if (c.optional("residual")) epilogue.residual = c["residual"].matrix();
+  epilogue.relu = c.flag("relu");
+  const Formula gate{2, {{Step::Kind::binary, static_cast<int>(Binary::multiply), {0, 1, 0}}}};
+  if (c.optional("gate")) {
+    epilogue.formula = &gate;
+    epilogue.operands[1] = c["gate"].matrix();
+  }
+  if (c.flag("norm")) epilogue.norm = {1e-5, nullptr, c.optional("bias"), nullptr, nullptr};
+  const Scratch<char> storage(panels_for(c["b"].matrix()).bytes());
+  packed_matmul(c["a"], pack_panels(c["b"].matrix(), storage.data()), c.optional("bias"), c["out"],
+                &epilogue);
+}
+
+void run_convolution(const Case& c) {
+  const std::array<ConvolutionAxis, kSpatialAxes> axes = axes_of(c);
   if (c.optional("grad"))
     return convolution_weight_gradient(c["x"], c["out"].matrix(), c.integer("groups"), axes, c["grad"]);
   convolution(c["x"], c["weights"].matrix(), c.optional("bias"), c.integer("groups"), axes, c["out"]);
 }
 
-// One step of each kind: exact(a, b, c) + tanh(a) * 0.3, where the case names the exact function.
+// One step of each kind: exact(a, b, c) + tanh(a) * 0.3 + c ((a - b) 0.3), where the case names the exact
+// function.
 void run_formula(const Case& c) {
   using Kind = Step::Kind;
   const auto number = [](auto op) { return static_cast<int>(op); };
-  const Formula formula{3,
-                        {{Kind::exact, c.choice<int>("op", {SB_EXACT(SB_NAME)}), {0, 1, 2}},
-                         {Kind::unary, number(Unary::tanh), {0, 0, 0}},
-                         {.constant = 0.3},
-                         {Kind::binary, number(Binary::multiply), {4, 5, 4}},
-                         {Kind::binary, number(Binary::add), {3, 6, 3}}},
-                        c.flag("round_each_step")};
+  Formula formula{3,
+                  {{Kind::exact, c.choice<int>("op", {SB_EXACT(SB_NAME)}), {0, 1, 2}},
+                   {Kind::unary, number(Unary::tanh), {0, 0, 0}},
+                   {.constant = 0.3},
+                   {Kind::binary, number(Binary::multiply), {4, 5, 4}},
+                   {Kind::binary, number(Binary::add), {3, 6, 3}},
+                   {Kind::binary, number(Binary::subtract), {0, 1, 0}},
+                   {Kind::binary, number(Binary::multiply), {8, 5, 8}},
+                   {Kind::binary, number(Binary::multiply), {2, 9, 2}},
+                   {Kind::binary, number(Binary::add), {7, 10, 7}}}};
+  for (Step& step : formula.steps) step.rounds = step.kind != Kind::constant && c.flag("round_each_step");
   std::array<View, kFormulaInputs> inputs;
   inputs.fill(c["a"]);
   inputs[1] = c["b"];
@@ -152,13 +216,25 @@ void run_random(const Case& c) {
 void run(const Case& c) {
   static const std::map<std::string, void (*)(const Case&)> families{
       {"adam", run_adam},
+      {"argsort", run_argsort},
       {"attention", run_attention},
       {"attention_backward", run_attention_backward},
       {"binary", run_binary},
+      {"choose", run_choose},
+      {"compare", run_compare},
+      {"convert", run_convert},
       {"convolution", run_convolution},
+      {"copy", run_copy},
+      {"extreme_position", run_extreme_position},
+      {"fold", run_fold},
       {"formula", run_formula},
+      {"gather", run_gather},
+      {"integer", run_integer},
+      {"integer_scan", run_integer_scan},
       {"matmul", run_matmul},
       {"norm", run_norm},
+      {"packed_convolution", run_packed_convolution},
+      {"packed_matmul", run_packed_matmul},
       {"pooling", run_pooling},
       {"random", run_random},
       {"recurrent", run_recurrent},

@@ -8,8 +8,8 @@
 #include <stdexcept>
 
 #include "case.h"
-#include "runtime/isa.h"
-#include "runtime/threads.h"
+#include "cpu/runtime/isa.h"
+#include "cpu/runtime/threads.h"
 
 namespace sb::test {
 namespace {

@@ -19,7 +19,7 @@ Real = Any  # gmpy2 ships no types
 Pair = tuple[Real, Real]  # an unevaluated sum, the larger part first
 T = TypeVar("T")
 
-HEADER = Path(__file__).resolve().parents[3] / "native/kernels/math/coefficients.h"
+HEADER = Path(__file__).resolve().parents[3] / "native/math/coefficients.h"
 
 
 def precision(dtype: np.dtype) -> AbstractContextManager[Any]:

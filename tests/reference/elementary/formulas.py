@@ -1,6 +1,6 @@
 """The core elementary functions, one rounded operation at a time. The kernels must give these bits.
 
-native/kernels/math/ explains each formula. Here, branches stand for its selects and integers for its
+native/math/ explains each formula. Here, branches stand for its selects and integers for its
 bit manipulation.
 """
 

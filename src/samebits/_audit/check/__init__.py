@@ -1,19 +1,24 @@
 """`check`: does a row's result depend on anything but that row?"""
 
+import os
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from samebits._audit.check._huge import probe_huge
-from samebits._audit.check._padding import Padding, prepare
-from samebits._experiments.batches import Subject
-from samebits._experiments.models import keeping_state
-from samebits._experiments.variations import Variations
-from samebits._wording import count
+from samebits._audit.check._layout import probe_layout
+from samebits._audit.experiments.batches import Subject
+from samebits._audit.experiments.locating import findings_with_ops
+from samebits._audit.experiments.models import is_onnx, keeping_state
+from samebits._audit.experiments.padding import prepare, vary_all
+from samebits._support.wording import count
 from samebits.reports import Report
+
+if TYPE_CHECKING:
+    from samebits.onnx import InferenceSession
 
 
 def check(
-    fn: Callable[..., Any],
+    fn: "Callable[..., Any] | InferenceSession | str | os.PathLike[str]",
     x: Any,
     *,
     axis: int = 0,
@@ -24,22 +29,31 @@ def check(
     """Re-runs `fn` with other batch sizes, positions, neighbours and padding, and compares each row's bits.
 
     `x` is a NumPy, torch or TensorFlow array, or tuples, lists and dicts of them, with its rows on `axis`.
-    It is never modified. `mask` (true where a step is real) or `lengths` adds the padding tests; give an
+    It is never modified, and each batch has its memory layout.
+    `mask` (true where a step is real) or `lengths` adds the padding tests; give an
     array, or its key in `x`. `huge` adds one batch of more than 2^31 elements.
+
+    `fn` may be a `.onnx` file or a session of ours, with a feed for `x`. Findings then name the node.
     """
-    report = Report("check")
-    with keeping_state(fn):
-        call, inputs, layout = prepare(fn, x, axis, mask, lengths)
+    report, tracer = Report("check"), None
+    model: Any = fn
+    if is_onnx(fn):
+        from samebits._audit.locate import onnx
+
+        model = tracer = onnx.Model.of(fn)
+        x = tracer.feed(x)
+        report.notes.append(onnx.WHOSE_RUN)
+    with keeping_state(model):
+        call, inputs, marks = prepare(model, x, axis, mask, lengths)
         subject = Subject(call, inputs, report)
-        padding = Padding(subject, layout) if layout else None
-        variations = Variations(subject, padding.run if padding else None)
-        variations.marks |= {layout.path} if layout else set()
-        variations.all()
-        if padding:
-            padding.vary(variations)
-        else:
+        variations, padding = vary_all(subject, marks)
+        probe_layout(subject, variations)
+        if not padding:
             report.unchecked.append("Padding: give mask or lengths to vary it.")
-        report.findings = [case.finding() for case in variations.smallest_cases()]
+        if tracer:
+            report.findings = findings_with_ops(tracer, subject, variations, padding)
+        else:
+            report.findings = [case.finding() for case in variations.smallest_cases()]
         if huge:
             report.findings += probe_huge(subject, variations)
         else:

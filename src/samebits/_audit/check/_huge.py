@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from samebits._experiments.batches import Subject, size_of
-from samebits._experiments.bits import beyond_rounding, by_row, differs, gap
-from samebits._experiments.nested import path_name
-from samebits._experiments.variations import Variations, overlap
-from samebits._memory import free_bytes
+from samebits._audit.experiments.batches import Subject, size_of
+from samebits._audit.experiments.bits import beyond_rounding, by_row, differs, gap
+from samebits._audit.experiments.nested import path_name
+from samebits._audit.experiments.variations import Variations, overlap
+from samebits._support.memory import free_bytes
 from samebits.reports import Finding
 
 ELEMENTS = 2**31
@@ -30,10 +30,10 @@ def probe_huge(subject: Subject, variations: Variations) -> list[Finding]:
     tiled = {path: np.broadcast_to(array, (size // total, *array.shape)) for path, array in rows.items()}
     try:
         result = subject.rows_first(subject.call(tiled, tiled=True), size)
-    except MemoryError:
-        report.unchecked.append("A batch of more than 2^31 elements: the memory ran out.")
-        return []
     except Exception as error:
+        if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":  # torch's, on a GPU
+            report.unchecked.append("A batch of more than 2^31 elements: the memory ran out.")
+            return []
         message = f"A batch of {size:,} fails with {type(error).__name__}: {str(error)[:200]}"
         return [Finding("overflow", message, batch_size=size)]
     findings = []

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from samebits._experiments.bits import Array, magnitude
+from samebits._audit.experiments.bits import Array, magnitude
 
 _ROUNDING = 2.0**-17  # 64 ulps of a float32: most models give those, whatever the file's type
 

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from samebits._experiments import progress
+from samebits._audit.experiments import progress
 
 _WAIT_SECONDS = 600
 _TRY_SECONDS = 0.2  # SQLite's own wait cannot be interrupted, so it is kept short and repeated

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from samebits._experiments.bits import Array, scalar
+from samebits._audit.experiments.bits import Array, scalar
 
 ZONED, LOCAL = "times with a zone", "times without a zone"
 
@@ -26,6 +26,11 @@ def key_texts(keys: dict[str, Any], rows: Array) -> list[dict[str, str]]:
         return [text + zone if "T" in text else text for text in shown]
 
     return [dict(zip(keys, row, strict=True)) for row in zip(*map(texts, keys.values()), strict=True)]
+
+
+def key_label(keys: dict[str, Any], row: int) -> str:
+    """One row's key, as in "date=2024-01-02 ticker=A"."""
+    return " ".join(f"{name}={value}" for name, value in key_texts(keys, np.array([row]))[0].items())
 
 
 def key_codes(columns: Sequence[Any]) -> Array:

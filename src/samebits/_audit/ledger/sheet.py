@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from samebits._audit.ledger.keys import LOCAL, ZONED, key_codes, key_kind, key_texts
-from samebits._audit.ledger.values import is_missing, to_arrow
-from samebits._tables.dates import zone_named
-from samebits._tables.names import find_column, fold
+from samebits._audit.ledger.key_types import respelled
+from samebits._audit.ledger.keys import LOCAL, ZONED, key_codes, key_kind, key_label
+from samebits._audit.ledger.values import Column, is_missing, joined, to_arrow
+from samebits._audit.tables.dates import zone_named
+from samebits._audit.tables.names import find_column, fold
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,13 @@ class Sheet:
     values: dict[str, Any]
     size: int
 
+    @property
+    def names(self) -> list[str]:
+        return list(self.values)
+
+    def column(self, name: str) -> Column:
+        return Column(joined([self.values[name]]))
+
 
 def _duplicate(keys: dict[str, Any]) -> str | None:
     codes = key_codes(list(keys.values()))
@@ -27,11 +35,22 @@ def _duplicate(keys: dict[str, Any]) -> str | None:
         return None
     second = int(np.argmax(pd.Index(codes).duplicated()))
     first = int(np.argmax(codes == codes[second]))
-    shown = " ".join(f"{name}={value}" for name, value in key_texts(keys, np.array([second]))[0].items())
-    return f"duplicate key {shown} in data rows {first + 1} and {second + 1}"
+    return f"duplicate key {key_label(keys, second)} in data rows {first + 1} and {second + 1}"
 
 
-def sheet_of(frame: Any, key: Sequence[str], ignore: Sequence[str]) -> Sheet:
+def require_unique(keys: dict[str, Any], values: dict[str, Any]) -> None:
+    if problem := _duplicate(keys):
+        other = next((name for name, column in values.items() if key_kind(column) == "text"), "ticker")
+        raise ValueError(
+            f"{problem}. Add the column that tells them apart, as in --key {','.join(keys)},{other}, "
+            "or remove one"
+        )
+
+
+def sheet_of(frame: Any, key: Sequence[str], ignore: Sequence[str], source: str) -> Sheet:
+    if not len(frame):
+        raise ValueError(f"{source} has no data rows")
+    frame.columns = frame.columns.astype(object)  # pandas is slow to take one name out of Arrow's strings
     names = [find_column(name, frame.columns, "--key") for name in key]
     if len(set(names)) < len(names):
         raise ValueError("--key names a column twice")
@@ -41,17 +60,21 @@ def sheet_of(frame: Any, key: Sequence[str], ignore: Sequence[str]) -> Sheet:
         if (row := pc.index(is_missing(column), True).as_py()) >= 0:
             raise ValueError(f"data row {row + 1} has no {name!r}, and every row needs its key")
     values = {
-        name: to_arrow(name, frame[name])
-        for name in frame.columns
+        name: to_arrow(name, series)
+        for name, series in frame.items()
         if name not in keys and fold(name) not in ignored
     }
-    if problem := _duplicate(keys):
-        other = next((name for name, column in values.items() if key_kind(column) == "text"), "ticker")
-        raise ValueError(
-            f"{problem}. Add the column that tells them apart, as in --key {','.join(names)},{other}, "
-            "or remove one"
-        )
+    require_unique(keys, values)
+    if not values:
+        raise ValueError(f"{source} has no column to compare besides its key")
     return Sheet(keys, values, len(frame))
+
+
+def keyed_like(recorded: dict[str, list[Any]], sheet: Sheet) -> Sheet:
+    """With each key spelled as it was recorded. `recorded` has the stored parts of each key column."""
+    parts = {fold(name): columns for name, columns in recorded.items()}
+    keys = {name: respelled(column, parts.get(fold(name), [])) for name, column in sheet.keys.items()}
+    return replace(sheet, keys=keys)
 
 
 def in_zone_of(recorded: dict[str, Any], sheet: Sheet, timezone: str | None) -> Sheet:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from samebits._audit.experiments.bits import Array, by_row, missing
+from samebits._audit.snoop._alignment import Alignment, position_in
 from samebits._audit.snoop._frames import Rows
 from samebits._audit.snoop._outputs import Table
-from samebits._audit.snoop._placers import Placer, position_in
-from samebits._experiments.bits import Array, by_row, missing
 
 
 @dataclass
@@ -32,11 +32,11 @@ def _as_slice(rows: Array) -> Rows:
 class Baseline:
     """One table of the result."""
 
-    def __init__(self, table: Table, placer: Placer) -> None:
-        self.placer = placer
-        placed = placer.place(table, slice(None))
-        self.keys, self.steps = placed.keys, placed.steps
-        self.columns = {name: table.values(name)[placed.kept].copy() for name in table.columns}
+    def __init__(self, table: Table, alignment: Alignment, rows: Rows = slice(None)) -> None:
+        self.alignment = alignment
+        aligned = alignment.align(table, rows)
+        self.keys, self.steps = aligned.keys, aligned.steps
+        self.columns = {name: table.values(name)[aligned.kept].copy() for name in table.columns}
         self._names = set(self.columns)  # exempt ones too
         self._is_sorted = bool((self.steps[1:] >= self.steps[:-1]).all())
 
@@ -45,8 +45,12 @@ class Baseline:
         order = np.argsort(self.keys, kind="stable")
         return order, self.keys[order]
 
+    def is_periodic(self, steps: int) -> bool:
+        """Whether it has a row for every few steps only, as a weekly table from daily data does."""
+        return 1 < len(np.unique(self.steps)) <= steps // 2
+
     def pair(self, table: Table, rows: Rows, first: int, last: int) -> Pairs:
-        keys, steps, _ = self.placer.place(table, rows)
+        keys, steps, _ = self.alignment.align(table, rows)
         if self._is_sorted:
             start, stop = (int(row) for row in np.searchsorted(self.steps, [first, last + 1]))
             size, rest = stop - start, steps[stop - start :]

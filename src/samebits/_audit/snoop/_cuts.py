@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from samebits._audit.experiments.bits import Array, differs, magnitude
 from samebits._audit.snoop._futures import Style
-from samebits._audit.snoop._lab import Lab
-from samebits._experiments.bits import Array, differs, magnitude
+from samebits._audit.snoop._runner import Runner
 
 _STANDS_OUT = 3
 _RECENT_TEETH = 3
@@ -21,17 +21,25 @@ def _take_turns(sources: Iterable[Iterable[int]]) -> Iterator[int]:
     return (int(step) for step in chain(*zip_longest(*sources)) if step is not None)
 
 
-def _gaps(lab: Lab, rng: np.random.Generator) -> Iterator[Array]:
+def _gaps(runner: Runner, rng: np.random.Generator) -> Iterator[Array]:
     """Steps where an input is missing, which is where backfill and interpolation act."""
-    for column in lab.futures.columns.values():
+    for column in runner.futures.columns.values():
         if column.has_gaps:
             ends = np.flatnonzero(column.absent[:-1] & ~column.absent[1:])
-            yield lab.line.steps[rng.permutation(ends if len(ends) else np.flatnonzero(column.absent))[:16]]
+            rows = rng.permutation(ends if len(ends) else np.flatnonzero(column.absent))[:16]
+            yield column.schedule.steps[rows]
 
 
-def _calendar(lab: Lab, rng: np.random.Generator) -> Iterator[Array]:
+def _releases(runner: Runner, rng: np.random.Generator) -> Iterator[Array]:
+    """Steps just before a sparser table's rows become known, which is where a join can reach ahead."""
+    for schedule in dict.fromkeys(column.schedule for column in runner.futures.columns.values()):
+        if len(runner.data.tables) > 1 and 2 * len(steps := np.unique(schedule.steps)) < runner.line.count:
+            yield rng.permutation(steps)[:16] - 1
+
+
+def _calendar(runner: Runner, rng: np.random.Generator) -> Iterator[Array]:
     """The first and last steps of years, months and days, where resampling and refitting act."""
-    times = lab.line.times
+    times = runner.line.times
     for unit in "MYD" if times.dtype.kind == "M" else "":
         bounds = times[[0, -1]].astype(f"datetime64[{unit}]")
         if 0 < (periods := int((bounds[1] - bounds[0]).astype(np.int64))) < len(times) / 2:
@@ -51,20 +59,21 @@ def _extremes(columns: Iterable[tuple[Array, Array]]) -> Iterator[Array]:
             yield steps[top[np.argsort(-moves[top])] + 1]
 
 
-def planned_cuts(lab: Lab, number: int, seed: int) -> list[int]:
-    first, last = max(lab.first_step, 0), lab.line.count - 2
+def planned_cuts(runner: Runner, number: int, seed: int) -> list[int]:
+    first, last = max(runner.first_step, 0), runner.line.count - 2
     if last - first < number:
         return list(range(first, last + 1))
     rng = np.random.default_rng(seed)
-    starts = [int(base.steps.min()) for base in lab.baselines.values() if len(base.steps)]
+    starts = [int(base.steps.min()) for base in runner.baselines.values() if len(base.steps)]
     start = max([first, *starts])
-    inputs = ((column.values, lab.line.steps) for column in lab.futures.columns.values())
-    outputs = ((values, base.steps) for base in lab.baselines.values() for values in base.columns.values())
+    inputs = ((column.values, column.schedule.steps) for column in runner.futures.columns.values())
+    outputs = ((values, base.steps) for base in runner.baselines.values() for values in base.columns.values())
     sources: list[Iterable[Any]] = [
         [(first + last) // 2, last, *(last - rng.integers(1, 16, 2))],
         [start, *(start + offset for offset in (2, 6, 17, 40, 130))],
-        _take_turns(_gaps(lab, rng)),
-        _take_turns(_calendar(lab, rng)),
+        _take_turns(_gaps(runner, rng)),
+        _take_turns(_releases(runner, rng)),
+        _take_turns(_calendar(runner, rng)),
         _take_turns(_extremes(islice(inputs, number // 4))),
         _take_turns(_extremes(islice(outputs, number // 4))),
         first + rng.choice(last + 1 - first, number, replace=False),
@@ -121,20 +130,18 @@ def _off_beat(effects: Array, period: int, values: Array) -> list[tuple[float, i
     return [(float(surprise[top]) / _SURPRISE_BY_CHANCE, top + 2 * period)]
 
 
-def suspected_cuts(lab: Lab, period: int, style: Style, skip: Iterable[Any], number: int) -> list[int]:
+def suspected_cuts(runner: Runner, period: int, style: Style, skip: Iterable[Any], number: int) -> list[int]:
     """Screens every step in `period` runs, each of which changes every period-th step.
 
     An honest output carries earlier changes forward in the same way at every tooth of this comb. A leak makes
     the output just before one tooth stand out. That is only a suspicion, which a cut there then settles.
     """
-    line, skipped = lab.line, set(skip)
-    phases = (line.steps % period).astype(np.int8)
+    line, skipped = runner.line, set(skip)
     best: dict[Any, list[tuple[float, int]]] = {}
     for phase in range(period):
-        teeth = slice(phase, None, period) if line.count == len(phases) and line.is_sorted else None
-        changes = lab.futures.at(teeth or np.flatnonzero(phases == phase), style)
-        for base, table, pairs in lab.paired(
-            "screening for rare leaks", slice(None), changes, -1, line.count
+        changes = runner.futures.comb(period, phase, style)
+        for base, table, pairs in runner.paired(
+            "screening for rare leaks", runner.data.whole, changes, -1, line.count
         ):
             tooth, offset = np.divmod(pairs.steps + (period + 2 - phase), period)
             near = np.flatnonzero((offset < 2) & (pairs.steps < line.count - 2 + offset))
@@ -152,7 +159,7 @@ def suspected_cuts(lab: Lab, period: int, style: Style, skip: Iterable[Any], num
                             best.setdefault((name, test), []).append((score, (top - 1) * period + phase - 1))
 
     def is_worth_a_cut(suspect: tuple[float, int]) -> bool:
-        return suspect[0] > _STANDS_OUT and max(lab.first_step, 0) <= suspect[1] < line.count - 1
+        return suspect[0] > _STANDS_OUT and max(runner.first_step, 0) <= suspect[1] < line.count - 1
 
     # The strongest suspect of each column and test comes before any second, so a warm-up crowds none out.
     ranked = sorted(

@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from samebits._experiments.bits import Array, as_array
-from samebits._experiments.nested import library, like
+from samebits._audit.experiments.bits import Array, as_array
+from samebits._audit.experiments.nested import library, like
 
 Rows: TypeAlias = slice | Array
 

@@ -2,13 +2,14 @@
 
 import enum
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
+from samebits._audit.experiments.bits import Array, by_row, missing
+from samebits._audit.snoop._dataset import Dataset
 from samebits._audit.snoop._frames import Frame, Rows
-from samebits._audit.snoop._timeline import Timeline
-from samebits._experiments.bits import Array, by_row, missing
+from samebits._audit.snoop._timeline import Schedule
 
 
 class Style(enum.Enum):
@@ -23,7 +24,8 @@ class Style(enum.Enum):
 class Column:
     """Floats take new values. Anything else takes other rows' values, since it may be a code."""
 
-    def __init__(self, frame: Frame, index: int) -> None:
+    def __init__(self, frame: Frame, index: int, schedule: Schedule) -> None:
+        self.schedule = schedule  # when each value becomes known
         self.values = frame.values(index)
         self.is_plain = frame.is_plain(index)
         self.is_float = self.values.dtype.kind == "f"
@@ -106,60 +108,52 @@ class Column:
 class Futures:
     """Keeps one working copy of each column, and rewrites only the rows between one cut and the next."""
 
-    def __init__(self, frame: Frame, line: Timeline, seed: int) -> None:
-        self._line = line
-        self._noise = np.random.default_rng(seed).random(frame.size)
+    def __init__(self, data: Dataset, seed: int) -> None:
+        self._noise = np.random.default_rng(seed).random(max(table.frame.size for table in data.tables))
+        self._end = data.line.count + 1  # a late value may become known only after the last step
         self.columns: dict[int, Column] = {}
         self.fixed: list[int] = []
-        for index, name in enumerate(frame.names):
-            if name not in (*line.names, *line.by):
-                column = Column(frame, index)
-                if column.values.dtype.kind != "M" and column.can_change:
-                    self.columns[index] = column
-                else:
-                    self.fixed.append(index)
+        for index, (_, table, position) in enumerate(data.columns):
+            column = Column(data.tables[table].frame, position, data.schedule(index))
+            if column.values.dtype.kind != "M" and column.can_change:
+                self.columns[index] = column
+            else:
+                self.fixed.append(index)
         self._working = {index: column.original.copy() for index, column in self.columns.items()}
         # For each working copy, its style and the first step that has it.
-        self._state = dict.fromkeys(self.columns, (Style.HIGH, line.count))
-        self._scattered: Rows | None = None
+        self._state = dict.fromkeys(self.columns, (Style.HIGH, self._end))
+        self._scattered: dict[int, Rows] = {}
 
     def after(self, cut: int, style: Style, columns: Iterable[int]) -> dict[int, Array]:
-        """The columns with every step past `cut` changed. They are valid until the next call."""
-        self._restore_scattered()
-        spans: dict[tuple[int, int], Rows] = {}
-
-        def rows(first: int, stop: int) -> Rows:
-            if (first, stop) not in spans:
-                spans[first, stop] = self._line.rows(first, stop)
-            return spans[first, stop]
-
+        """The columns with all that is known only after `cut` changed. They are valid until the next call."""
+        while self._scattered:
+            index, scattered = self._scattered.popitem()
+            self._write(index, None, scattered)
+        rows = cache(Schedule.rows)  # most columns share a schedule
         changes = {}
         for index in columns:
+            schedule = self.columns[index].schedule
             old_style, old_first = self._state[index]
-            stop = old_first if style is old_style else self._line.count
+            stop = old_first if style is old_style else self._end
             if old_first <= cut:
-                self._write(index, None, rows(old_first, cut + 1))
+                self._write(index, None, rows(schedule, old_first, cut + 1))
             if cut + 1 < stop:
-                self._write(index, style, rows(cut + 1, stop))
+                self._write(index, style, rows(schedule, cut + 1, stop))
             self._state[index] = style, cut + 1
             changes[index] = self._working[index]
         return changes
 
-    def at(self, rows: Rows, style: Style) -> dict[int, Array]:
-        """Every column, with just these rows changed."""
-        changes = self.after(self._line.count - 1, style, self.columns)
-        for index in changes:
-            self._write(index, style, rows)
-        self._scattered = rows
+    def comb(self, period: int, phase: int, style: Style) -> dict[int, Array]:
+        """Every column, changed at every period-th step."""
+        changes = self.after(self._end - 1, style, self.columns)
+        teeth = cache(Schedule.every)
+        for index, column in self.columns.items():
+            self._scattered[index] = teeth(column.schedule, period, phase)
+            self._write(index, style, self._scattered[index])
         return changes
-
-    def _restore_scattered(self) -> None:
-        if self._scattered is not None:
-            for index in self.columns:
-                self._write(index, None, self._scattered)
-        self._scattered = None
 
     def _write(self, index: int, style: Style | None, rows: Rows) -> None:
         column = self.columns[index]
-        new = column.original[rows] if style is None else column.changed(style, rows, self._noise[rows])
+        noise = self._noise[: len(column.original)][rows]
+        new = column.original[rows] if style is None else column.changed(style, rows, noise)
         self._working[index][rows] = new

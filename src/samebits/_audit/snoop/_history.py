@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from samebits._audit.snoop._lab import Lab
-from samebits._experiments.bits import Array, beyond_rounding, by_row, differs
-from samebits._wording import count
+from samebits._audit.experiments.bits import Array, beyond_rounding, by_row, differs
+from samebits._audit.snoop._runner import Runner
+from samebits._support.wording import count
 from samebits.reports import Finding
 
 _LATER_START = 253  # about a year of trading days, and no multiple of a usual block size
 
 
-def history_notes(lab: Lab, skip: Collection[Any]) -> Iterator[Finding]:
-    line = lab.line
+def history_notes(runner: Runner, skip: Collection[Any]) -> Iterator[Finding]:
+    line = runner.line
     start = min(_LATER_START, max(line.count // 5, 1))
     length = line.count - start
     what = f"data from {line.label(start)}"
@@ -24,8 +24,10 @@ def history_notes(lab: Lab, skip: Collection[Any]) -> Iterator[Finding]:
         needed = int(max(steps.max(initial=start - 1), lost.max(initial=start - 1))) + 1 - start
         return needed if 4 * needed <= 3 * length else None
 
-    for base, table, pairs in lab.paired(what, line.rows(start, line.count), {}, start, line.count - 1):
-        for name in base.columns if base.placer.follows_start else ():
+    for base, table, pairs in runner.paired(
+        what, runner.data.rows(start, line.count), {}, start, line.count - 1
+    ):
+        for name in base.columns if base.alignment.follows_start else ():
             if name in skip or not (values := base.values(name, table, pairs)):
                 continue
             changed = np.flatnonzero(by_row(differs(*values)))

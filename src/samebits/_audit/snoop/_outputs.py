@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from samebits._audit.experiments.bits import Array, as_array
+from samebits._audit.experiments.nested import Path, leaves, library, path_name
 from samebits._audit.snoop._frames import (
     array_columns,
     as_polars_table,
     column_values,
     labels_of,
 )
-from samebits._experiments.bits import Array, as_array
-from samebits._experiments.nested import Path, leaves, library, path_name
+from samebits._audit.tables.names import matching
 
 
 @dataclass
@@ -59,6 +60,13 @@ def _table(path: Path, value: Any) -> Table | None:
     return table
 
 
-def tables_of(result: Any) -> dict[Path, Table | None]:
+def tables_of(result: Any, output_time: Any = None) -> dict[Path, Table | None]:
     """None stands for a part that has no rows."""
-    return {path: _table(path, value) for path, value in leaves(result)}
+    tables = {path: _table(path, value) for path, value in leaves(result)}
+    for path, dates in tables.items() if output_time is not None else ():
+        # In a dict of arrays, one array gives the time of those beside it.
+        if dates and len(dates.columns) == 1 and matching(output_time, path[-1:]):
+            for other, table in tables.items():
+                if table and other[:-1] == path[:-1] and table.size == dates.size:
+                    table.labels.setdefault(path[-1], *dates.columns.values())
+    return tables

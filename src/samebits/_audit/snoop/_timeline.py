@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from samebits._audit.experiments.bits import Array, missing, scalar
+from samebits._audit.experiments.nested import library
 from samebits._audit.snoop._frames import Frame, Rows, column_values, is_zoned
-from samebits._experiments.bits import Array, missing, scalar
-from samebits._experiments.nested import library
-from samebits._tables.dates import day_order, parse_dates
-from samebits._tables.names import TIME_NAMES, find_column, fold
+from samebits._audit.tables.dates import day_order, parse_dates
+from samebits._audit.tables.names import TIME_NAMES, find_column, fold
 
 
 def label_values(label: Any) -> Array:
@@ -42,7 +42,7 @@ class Codes:
         return codes, [str(value) for value in distinct]
 
 
-def _guess_time(labels: dict[Any, Any]) -> list[Any]:
+def guess_time(labels: dict[Any, Any]) -> list[Any]:
     """The label that plainly holds the time, if there is one."""
     timed = [
         name for name, label in labels.items() if str(label.dtype).lower().startswith(("date", "period"))
@@ -51,14 +51,49 @@ def _guess_time(labels: dict[Any, Any]) -> list[Any]:
     return ([name for name in timed if name in named] or timed or named)[:1]
 
 
-class Timeline:
+class Schedule:
+    """The step of each row, from 0 up to `count`."""
+
+    def __init__(self, steps: Array, count: int) -> None:
+        self.steps, self.count = steps, count
+        self.is_sorted = bool((steps[1:] >= steps[:-1]).all())
+        self._order = None if self.is_sorted else np.argsort(steps, kind="stable")
+        self._starts = np.r_[0, np.cumsum(np.bincount(steps, minlength=count))]
+
+    def rows(self, first: int, stop: int) -> Rows:
+        """The rows of the steps from `first` up to `stop`, in the data's own order."""
+        span = slice(int(self._starts[min(first, self.count)]), int(self._starts[min(stop, self.count)]))
+        if self._order is None or span == slice(0, len(self.steps)):
+            return span
+        return np.flatnonzero((self.steps >= first) & (self.steps < stop))
+
+    def every(self, period: int, phase: int) -> Rows:
+        """The rows of every period-th step."""
+        if self.is_sorted and np.array_equal(self._starts, np.arange(len(self.steps) + 1)):
+            return slice(phase, None, period)
+        return np.flatnonzero(self.steps % period == phase)
+
+    def first_row(self, step: int) -> int:
+        start = min(int(self._starts[max(step, 0)]), len(self.steps) - 1)
+        return start if self._order is None else int(self._order[start])
+
+    def delayed(self, lag: int) -> "Schedule":
+        """Each row at the step `lag` on, of those that have rows. Past the end, all share one extra step."""
+        if not lag:
+            return self
+        own, ranks = np.unique(self.steps, return_inverse=True)
+        later = np.r_[own, self.count].take(ranks + min(lag, len(own)), mode="clip")
+        return Schedule(later, self.count + 1)
+
+
+class Timeline(Schedule):
     def __init__(self, frame: Frame, time: Any, by: Any) -> None:
         labels = frame.labels()
         by = [] if by is None else list(by) if isinstance(by, list | tuple) else [by]
         self.by = [find_column(name, labels, "by") for name in by]
         self.names: list[Any] = []  # of the time label: one, or none if the time is not in the data
         if time is None:
-            self.names = _guess_time(labels)
+            self.names = guess_time(labels)
             label = labels[self.names[0]] if self.names else np.arange(frame.size)
         elif isinstance(time, str | int | tuple):
             unnamed = time == "index" and time not in labels and None in labels
@@ -74,17 +109,26 @@ class Timeline:
             raise ValueError(f"time must give one value for each of the {frame.size} rows, not {times.shape}")
         if (unknown := missing(times)).any():
             raise ValueError(f"row {int(np.argmax(unknown))} has no time; drop such rows first")
-        self.is_sorted = bool((times[1:] >= times[:-1]).all())
-        if self.is_sorted:
+        if (times[1:] >= times[:-1]).all():
             fresh = np.r_[True, times[1:] != times[:-1]][: frame.size]
-            self.times, self.steps = times[fresh], np.cumsum(fresh) - 1
+            self.times, steps = times[fresh], np.cumsum(fresh) - 1
         else:
-            self.times, self.steps = np.unique(times, return_inverse=True)
-        self.count = len(self.times)
-        self._order = None if self.is_sorted else np.argsort(self.steps, kind="stable")
-        self._starts = np.r_[0, np.cumsum(np.bincount(self.steps, minlength=self.count))]
+            self.times, steps = np.unique(times, return_inverse=True)
+        super().__init__(steps, len(self.times))
         self._codes = [Codes(labels[name]) for name in self.by]
         self.groups = self.groups_of([labels[name] for name in self.by], frame.size)
+
+    @property
+    def kind(self) -> str:
+        """Times of two kinds cannot be put in one order."""
+        if self.times.dtype.kind != "M":
+            return "numbers"
+        return "times in a zone" if self._zoned else "times without a zone"
+
+    def move_to(self, times: Array) -> None:
+        """Counts steps on a finer axis, which other tables share."""
+        super().__init__(np.searchsorted(times, self.times)[self.steps], len(times))
+        self.times = times
 
     def _comparable(self, values: Array) -> Array:
         """Times as numbers or datetime64. Text would sort by its spelling."""
@@ -133,17 +177,6 @@ class Timeline:
         for codes, label in zip(self._codes, labels, strict=False):
             groups = groups * (codes.count + 1) + codes.of(label) + 1
         return groups
-
-    def rows(self, first: int, stop: int) -> Rows:
-        """The rows of the steps from `first` up to `stop`, in the data's own order."""
-        span = slice(int(self._starts[first]), int(self._starts[stop]))
-        if self._order is None or (first, stop) == (0, self.count):
-            return span
-        return np.flatnonzero((self.steps >= first) & (self.steps < stop))
-
-    def first_row(self, step: int) -> int:
-        start = int(self._starts[max(step, 0)])
-        return start if self._order is None else int(self._order[start])
 
     def label(self, step: int) -> str:
         text = str(scalar(self.times[max(step, 0)]))

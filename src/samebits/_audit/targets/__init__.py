@@ -9,11 +9,12 @@ import numpy as np
 
 from samebits._audit.check import check
 from samebits._audit.snoop import snoop
-from samebits._audit.targets.inputs import Source, as_tensor, load_batch, text_for, tokens
+from samebits._audit.tables.names import find_column
+from samebits._audit.tables.reader import read
+from samebits._audit.targets import feeds
+from samebits._audit.targets.inputs import Source, as_tensor, load_batch, read_for, text_for, tokens
 from samebits._audit.targets.loading import blaming, load_target
 from samebits._audit.targets.series import forecaster, oldest_first, shaped_for, time_column
-from samebits._tables.names import find_column
-from samebits._tables.reader import read
 from samebits.reports import Report
 
 
@@ -27,20 +28,23 @@ def check_target(
 ) -> Report:
     notes: list[str] = []
     with blaming(name):
-        target = load_target(name, invariant)
+        target = load_target(name, invariant, source.dtype)
         x, padding = load_batch(source, target, notes), {}
         for role, path in (("mask", mask), ("lengths", lengths)):
             if path:
                 marks = np.asarray(read(path, source.options, notes))[: source.rows]
-                padding[role] = as_tensor(marks if role == "mask" else marks.ravel(), target)
+                marks = marks if role == "mask" else marks.ravel()
+                padding[role] = marks if target.framework == "onnx" else as_tensor(marks, target)
+        if target.framework == "onnx" and "attention_mask" in x and len(padding) == 1:
+            x, padding = feeds.masked(x, target.model.inputs, **padding), {"mask": "attention_mask"}
         return _noted(check(target.call, x, axis=source.axis, huge=huge, **padding), notes)
 
 
 def locate_target(name: str, invariant: bool, source: Source) -> Report:
     notes: list[str] = []
     with blaming(name):
-        target = load_target(name, invariant)
-        if target.framework not in ("torch", "tensorflow"):
+        target = load_target(name, invariant, source.dtype)
+        if target.framework not in ("torch", "tensorflow", "onnx"):
             raise ValueError(f"{name} uses neither torch nor TensorFlow; try samebits check")
         locate = importlib.import_module(f"samebits.{target.framework}").locate
         return _noted(locate(target.call, load_batch(source, target, notes), axis=source.axis), notes)
@@ -54,10 +58,14 @@ def snoop_target(
     notes: list[str] = []
     with blaming(name):
         target = load_target(name, invariant)
+        if target.input_name == "input_features":
+            raise ValueError(f"{name} takes whole clips of sound, which snoop cannot cut; try samebits check")
         if (text := text_for(target, source.path, source.options.encoding)) is not None:
             data = tokens([text], target)["input_ids"][0].numpy()
         else:
-            data = read(source.path, replace(source.options, keys=(time, *by) if time else ()), notes)
+            data = read_for(
+                target, source.path, replace(source.options, keys=(time, *by) if time else ()), notes
+            )
         is_array = isinstance(data, np.ndarray)
         if is_array:
             time, *by = (int(key) if key and key.isdecimal() else key for key in (time, *by))

@@ -6,13 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samebits._audit.targets.loading import Target
-from samebits._tables.names import find_column
-from samebits._tables.options import Options
-from samebits._tables.reader import read
+from samebits._audit.tables.names import find_column
+from samebits._audit.tables.options import Options
+from samebits._audit.tables.reader import read
+from samebits._audit.targets import feeds
+from samebits._audit.targets.loading import SPEECH_INPUTS, Target
 
 _SENTENCES = ("Prices fell.", "Up", "The index closed higher for a third day in a row.", "What changed?")
 _MADE_UP_ROWS, _MADE_UP_STEPS = 8, 12
+_CLIPS, _CLIP_SAMPLES = 4, 8000
+_SOUND_FILES = (".wav", ".flac", ".mp3", ".ogg")
 
 
 class Source(NamedTuple):
@@ -28,8 +31,11 @@ class Source(NamedTuple):
 
 def as_tensor(array: Any, target: Target, dtype: str | None = None) -> Any:
     """In the target's framework. Floats take the weights' dtype, or float32, unless the target is NumPy's."""
-    is_float = array.dtype.kind == "f"
-    if is_float and getattr(target.model, "main_input_name", None) == "input_ids":
+    if target.framework == "onnx":
+        return feeds.completed(np.asarray(array), target.model.inputs)
+    takes_ids = target.input_name == "input_ids" or "int" in str(getattr(_only_input(target), "dtype", ""))
+    is_float = array.dtype.kind == "f" or (bool(dtype) and array.dtype.kind in "iu" and not takes_ids)
+    if is_float and target.input_name == "input_ids":
         raise ValueError("this model takes text or token ids, and the data holds floats")
     if target.framework == "numpy":
         return array.astype(dtype) if dtype and is_float else array
@@ -53,10 +59,18 @@ def numeric_columns(frame: Any, names: Sequence[str]) -> Any:
     return frame[chosen or numeric].to_numpy()
 
 
-def _input_shape(target: Target) -> tuple[int, ...] | None:
-    """Of one row, where a Keras model with one input states it."""
+def _only_input(target: Target) -> Any:
+    """Where a Keras or ONNX model has just one."""
     inputs: Any = getattr(target.model, "inputs", ())
-    return tuple(size or _MADE_UP_STEPS for size in inputs[0].shape[1:]) if len(inputs) == 1 else None
+    return inputs[0] if len(inputs) == 1 else None
+
+
+def _input_shape(target: Target) -> tuple[int, ...] | None:
+    """Of one row, where the model states it."""
+    spec = _only_input(target)
+    if spec is None or not spec.shape or tuple(spec.shape[1:]) == (None,):  # any number of columns will do
+        return None
+    return tuple(size or _MADE_UP_STEPS for size in spec.shape[1:])
 
 
 def windows(values: Any, target: Target) -> Any:
@@ -75,7 +89,41 @@ def windows(values: Any, target: Target) -> Any:
     return np.lib.stride_tricks.sliding_window_view(values, shape[0], axis=0).transpose(0, 2, 1)
 
 
-def _made_up(target: Target, notes: list[str]) -> Any:
+def _speech_input(values: Any, target: Target) -> Any:
+    """Rows of samples as the model takes them. Anything else is taken to be its features already."""
+    if target.input_name not in SPEECH_INPUTS:
+        return values
+    if values.ndim < 2 or values.dtype.kind != "f":
+        raise ValueError("this speech model takes floats, with one clip's samples or features in each row")
+    if values.ndim > 2 or target.input_name == "input_values":
+        return values
+    if target.extractor is None:
+        raise ValueError("this speech model has no feature extractor; give an npy file of its input features")
+    rate = target.extractor.sampling_rate
+    return target.extractor(list(values), sampling_rate=rate, return_tensors="np")[target.input_name]
+
+
+def _made_up_ids(target: Target) -> dict[str, Any]:
+    """Rows of several lengths, padded on the right."""
+    config = target.model.config.get_text_config()
+    mask = np.arange(_MADE_UP_STEPS) < _MADE_UP_STEPS - np.arange(_MADE_UP_ROWS)[:, None]
+    ids = np.random.default_rng(0).integers(0, config.vocab_size, mask.shape)
+    ids = np.where(mask, ids, getattr(config, "pad_token_id", None) or 0)
+    return {"input_ids": as_tensor(ids, target), "attention_mask": as_tensor(mask.astype(np.int64), target)}
+
+
+def _made_up(target: Target, source: Source, notes: list[str]) -> Any:
+    dtype = source.dtype
+    if target.framework == "onnx":
+        notes.append("No data was given, so random rows were used.")
+        return feeds.made_up(target.model.inputs, source.axis, _MADE_UP_ROWS, _MADE_UP_STEPS)
+    if target.input_name in SPEECH_INPUTS:
+        notes.append(f"No data was given, so {_CLIPS} clips of noise were used.")
+        noise = np.random.default_rng(0).normal(0, 0.1, (_CLIPS, _CLIP_SAMPLES))
+        return as_tensor(_speech_input(noise, target), target, dtype)
+    if target.input_name == "input_ids":
+        notes.append(f"The model has no tokenizer, so {_MADE_UP_ROWS} rows of random token ids were used.")
+        return _made_up_ids(target)
     inputs = getattr(target.model, "inputs", None)
     if not inputs:
         raise ValueError("give a data file: this target does not say what input it takes")
@@ -88,17 +136,39 @@ def _made_up(target: Target, notes: list[str]) -> Any:
             if "float" in spec.dtype
             else rng.integers(0, 2, shape).astype(spec.dtype)
         )
-        arrays.append(as_tensor(values, target))
+        arrays.append(as_tensor(values, target, dtype if "float" in spec.dtype else None))
     return arrays[0] if len(arrays) == 1 else arrays
 
 
 def text_for(target: Target, path: str, encoding: str | None) -> str | None:
     """A .txt file's text, if the target is a text model."""
+    if target.input_name in SPEECH_INPUTS and path.lower().endswith(_SOUND_FILES):
+        raise ValueError(f"{path}: sound files are not read; save the samples as an npy file, one clip a row")
     if not (target.tokenizer and path.lower().endswith(".txt")):
         return None
     raw = Path(path).read_bytes()
     encoding = encoding or ("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     return raw.decode(encoding, "replace")
+
+
+def read_for(target: Target, path: str, options: Options, notes: list[str]) -> Any:
+    """A file's array or table. Where a model cannot take text, the error says why."""
+    reason = None
+    if target.input_name in SPEECH_INPUTS:
+        reason = "this is a speech model; give an npy file with one clip's samples in each row"
+    elif target.input_name == "input_ids" and not target.tokenizer:
+        reason = "this model has no tokenizer; save one in its folder, or give an npy file of token ids"
+    elif target.framework == "onnx" and feeds.takes_ids(target.model.inputs):
+        reason = "an ONNX file has no tokenizer; give an npy file of token ids"
+    try:
+        data = read(path, options, notes)
+    except ValueError as error:
+        if reason and path.lower().endswith(".txt"):
+            raise ValueError(reason) from error
+        raise
+    if reason and not isinstance(data, np.ndarray) and not any(kind.kind in "iuf" for kind in data.dtypes):
+        raise ValueError(reason)
+    return data
 
 
 def tokens(texts: Any, target: Target) -> Any:
@@ -113,10 +183,10 @@ def load_batch(source: Source, target: Target, notes: list[str]) -> Any:
     if source.rows < 1:
         raise ValueError("--rows must be at least 1")
     if path is None:
-        return tokens(_SENTENCES, target) if target.tokenizer else _made_up(target, notes)
+        return tokens(_SENTENCES, target) if target.tokenizer else _made_up(target, source, notes)
     if (text := text_for(target, path, source.options.encoding)) is not None:
         return tokens(text.splitlines()[: source.rows], target)
-    data = read(path, source.options, notes)
+    data = read_for(target, path, source.options, notes)
     if isinstance(data, np.ndarray):
         if not -data.ndim <= source.axis < data.ndim:
             raise ValueError(f"--axis {source.axis} is out of range for an array of shape {data.shape}")
@@ -131,4 +201,5 @@ def load_batch(source: Source, target: Target, notes: list[str]) -> Any:
     if (size := data.shape[source.axis]) > source.rows:
         notes.append(f"The first {source.rows:,} of {size:,} rows were used; --rows changes that.")
         data = data.take(np.arange(source.rows), source.axis)
-    return as_tensor(data, target, source.dtype)
+    # Every batch gets this memory layout, which must not be an accident of how the file was read.
+    return as_tensor(np.ascontiguousarray(_speech_input(data, target)), target, source.dtype)

@@ -1,4 +1,4 @@
-"""What `check`, `locate` and `snoop` examine: a function in a file, a Keras file or a Hugging Face model."""
+"""What `check`, `locate` and `snoop` examine: a function, a Keras or ONNX file, or a Hugging Face model."""
 
 import importlib.util
 import operator
@@ -11,17 +11,26 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from samebits._errors import UnsupportedError
-from samebits._experiments.nested import library
-from samebits._extras import needs
-from samebits._wording import listing
+from samebits._audit.experiments.models import is_onnx
+from samebits._audit.experiments.nested import library, rebuild
+from samebits._support.errors import UnsupportedError
+from samebits._support.extras import needs
+from samebits._support.wording import listing
+
+SPEECH_INPUTS = ("input_values", "input_features")
 
 
 class Target(NamedTuple):
     call: Callable[..., Any]
-    framework: str  # "torch", "tensorflow" or "numpy"
+    framework: str  # "torch", "tensorflow", "onnx" or "numpy"
     model: Any = None  # where it came from a model file
     tokenizer: Any = None
+    extractor: Any = None  # turns sound into a speech model's input
+
+    @property
+    def input_name(self) -> str | None:
+        """Of a Hugging Face model's main input."""
+        return getattr(self.model, "main_input_name", None)
 
 
 @contextmanager
@@ -72,7 +81,25 @@ def _keras_backend() -> str:
     return sys.modules["keras"].backend.backend()
 
 
-def _from_keras(path: str) -> Target:
+def _keras_in(dtype: str, model: Any) -> Any:
+    """A copy that computes in `dtype`. A layer casts its input to its own, so the input's would not do."""
+
+    def retyped(path: tuple[Any, ...], value: Any) -> Any:
+        names_dtype = path[-1] == "dtype" or path[-3:] == ("dtype", "config", "name")
+        return dtype if names_dtype and isinstance(value, str) and "float" in value else value
+
+    if model.compute_dtype == dtype and all(w.dtype == dtype for w in model.weights if "float" in w.dtype):
+        return model
+    saving = sys.modules["keras"].saving
+    try:
+        twin = saving.deserialize_keras_object(rebuild(saving.serialize_keras_object(model), retyped))
+        twin.set_weights(model.get_weights())
+    except (TypeError, ValueError, NotImplementedError) as error:
+        raise ValueError(f"--dtype {dtype}: Keras cannot rebuild this model; build it in {dtype}") from error
+    return twin
+
+
+def _from_keras(path: str, dtype: str | None) -> Target:
     if not Path(path).is_file():
         raise FileNotFoundError(f"{path}: no such file")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
@@ -80,36 +107,78 @@ def _from_keras(path: str) -> Target:
         import keras
 
     model = keras.saving.load_model(path, compile=False)
+    model = _keras_in(dtype, model) if dtype else model
     return Target(model, _keras_backend(), model)
 
 
-def _from_hub(name: str) -> Target:
-    is_file = Path(name).exists() or name.endswith((".pt", ".pth", ".ckpt", ".safetensors", ".onnx"))
+def _from_onnx(path: str, dtype: str | None) -> Target:
+    if not Path(path).is_file():
+        raise FileNotFoundError(f"{path}: no such file")
+    if dtype:
+        raise ValueError("an ONNX file fixes its own types; leave out --dtype")
+    with needs("onnx", "a .onnx file"):
+        from samebits._audit.locate.onnx import Model
+
+    model = Model.of(path)
+    return Target(model, "onnx", model)
+
+
+def _tokenizer(name: str) -> Any:
+    try:
+        tokenizer = sys.modules["transformers"].AutoTokenizer.from_pretrained(name)
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    # Without its files, a tokenizer is made with special tokens alone, and every text becomes the same.
+    if len(set(tokenizer.get_vocab()) - set(tokenizer.all_special_tokens)) < 2:
+        return None
+    tokenizer.pad_token, tokenizer.padding_side = tokenizer.pad_token or tokenizer.eos_token, "right"
+    return tokenizer
+
+
+def _extractor(name: str) -> Any:
+    try:
+        return sys.modules["transformers"].AutoFeatureExtractor.from_pretrained(name)
+    except (OSError, ValueError):
+        return None
+
+
+def _from_hub(name: str, dtype: str | None) -> Target:
+    is_file = Path(name).exists() or name.endswith((".pt", ".pth", ".ckpt", ".safetensors"))
     if not Path(name).is_dir() and (is_file or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name)):
-        raise ValueError(f"{name!r} is not file.py:function, a .keras file, or a Hugging Face name or folder")
+        raise ValueError(
+            f"{name!r} is not file.py:function, a .keras or .onnx file, or a Hugging Face name or folder"
+        )
     with needs("transformers", "a Hugging Face model"):
         import torch
         import transformers
 
     transformers.logging.disable_progress_bar()
     model = transformers.AutoModel.from_pretrained(name).eval()
-    try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-        tokenizer.pad_token, tokenizer.padding_side = tokenizer.pad_token or tokenizer.eos_token, "right"
-    except (OSError, ValueError, KeyError):  # not a text model
-        tokenizer = None
+    model = model.to(getattr(torch, dtype)) if dtype else model
+    takes = model.main_input_name
     if model.config.is_encoder_decoder:
         model = model.get_encoder()
+        model.main_input_name = takes
     model.config.use_cache = False
-    return Target(torch.no_grad()(lambda *args, **kwargs: model(*args, **kwargs)), "torch", model, tokenizer)
+    call = torch.no_grad()(lambda *args, **kwargs: model(*args, **kwargs))
+    if takes in SPEECH_INPUTS:  # its tokenizer, if it has one, is for its output
+        return Target(call, "torch", model, extractor=_extractor(name))
+    return Target(call, "torch", model, _tokenizer(name))
 
 
-def load_target(text: str, invariant: bool) -> Target:
+def load_target(text: str, invariant: bool, dtype: str | None = None) -> Target:
+    """`dtype` is the type of floats that a model is to compute in."""
+    if is_onnx(text) and ".py:" not in text:  # it runs under samebits in any case
+        return _from_onnx(text, dtype)
     path, _, name = text.rpartition(":")
     if path.endswith(".py") or text.endswith(".py"):
         target = _from_source(Path(path), name) if path.endswith(".py") else _from_source(Path(text), "")
+        if dtype and library(target.call) == "keras":
+            target = target._replace(call=_keras_in(dtype, target.call))
+        elif dtype and library(target.call) == "torch" and hasattr(target.call, "to"):
+            target.call.to(getattr(sys.modules["torch"], dtype))
     else:
-        target = _from_keras(text) if text.endswith((".keras", ".h5")) else _from_hub(text)
+        target = _from_keras(text, dtype) if text.endswith((".keras", ".h5")) else _from_hub(text, dtype)
     if not invariant:
         return target
     if target.framework == "numpy":

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from samebits._audit.experiments.nested import leaves
+from samebits._audit.tables.names import TIME_NAMES, find_column, fold
 from samebits._audit.targets.inputs import as_tensor, numeric_columns, windows
 from samebits._audit.targets.loading import Target
-from samebits._experiments.nested import leaves
-from samebits._tables.names import TIME_NAMES, find_column, fold
 
 
 def time_column(frame: Any, name: str | None) -> Any:

@@ -1,16 +1,12 @@
 """Activations that are more than one kernel, and the gradients of all but the elementary ones."""
 
 from samebits._ops import activation
-from samebits._ops.formula import formula, where
+from samebits._ops.activation import SELU_ALPHA, SELU_SCALE
+from samebits._ops.table import Kind
 from samebits.tensorflow._graph import Node
-from samebits.tensorflow._table import Family, Kernel, Kind
+from samebits.tensorflow._table import Family, Kernel
 
 family = Family("activation")
-
-
-def _elu_gradient(alpha: float, scale: float) -> Kernel:
-    return formula(lambda grad, y: where(y < 0, grad * (y + alpha * scale), grad * scale))
-
 
 family.plain(
     Kind.KERNEL,
@@ -18,12 +14,14 @@ family.plain(
     Elu=activation.elu,
     Selu=activation.selu,
     Softsign=activation.softsign,
-    ReluGrad=formula(lambda grad, x: where(x > 0, grad, 0)),
-    Relu6Grad=formula(lambda grad, x: where((x > 0) * (x < 6), grad, 0)),
-    EluGrad=_elu_gradient(1, 1),
-    SeluGrad=_elu_gradient(activation.SELU_ALPHA, activation.SELU_SCALE),
-    SoftplusGrad=formula(lambda grad, x: grad * x.sigmoid()),
-    SoftsignGrad=formula(lambda grad, x: grad / (x.abs() + 1).square()),
+    ReluGrad=activation.relu_gradient_if_positive,
+    Relu6Grad=activation.relu6_gradient_if_inside,
+    EluGrad=lambda grad, y: activation.elu_gradient_if_negative(grad, y, 1, 1),
+    SeluGrad=lambda grad, y: activation.elu_gradient_if_negative(
+        grad, y, SELU_SCALE, SELU_ALPHA * SELU_SCALE
+    ),
+    SoftplusGrad=activation.times_sigmoid,
+    SoftsignGrad=activation.softsign_gradient,
 )
 
 

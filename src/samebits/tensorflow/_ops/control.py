@@ -1,18 +1,17 @@
 """Loops, branches, assertions and callbacks."""
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from samebits._ops.arrays import Array
+from samebits._ops.table import Kind, Unsupported
 from samebits.tensorflow._callback import BODIES
 from samebits.tensorflow._graph import Node
-from samebits.tensorflow._table import Family, Kernel, Kind, Unsupported
+from samebits.tensorflow._table import Family, OnHost
 
 family = Family("control")
 
-# These become part of the program's structure.
+# These become part of the plan's structure.
 family.stock(
     """Const Identity IdentityN StopGradient PreventGradient Snapshot DeepCopy NoOp PartitionedCall
     StatefulPartitionedCall While StatelessWhile If StatelessIf Case StatelessCase"""
@@ -32,56 +31,30 @@ family.refuse(
 )
 
 
-def _loop(graphs: Sequence[Kernel]) -> Kernel:
-    condition, body = graphs
-
-    def run(*state: Any) -> Sequence[Any]:
-        while condition(*state)[0]:
-            state = body(*state)
-        return state
-
-    return run
-
-
-def _branch(graphs: Sequence[Kernel]) -> Kernel:
-    def run(test: Array, *inputs: Any) -> Sequence[Any]:
-        return graphs[0 if (test if test.ndim == 0 else test.size) else 1](*inputs)
-
-    return run
-
-
-def _case(graphs: Sequence[Kernel]) -> Kernel:
-    return lambda index, *inputs: graphs[index if 0 <= index < len(graphs) else -1](*inputs)
-
-
-# Each takes a node's compiled graphs.
-FLOW: dict[str, Callable[[Sequence[Kernel]], Kernel]] = {"While": _loop, "If": _branch, "Case": _case}
-
-
 @family.exact("EagerPyFunc")
-def own_callback(node: Node) -> Kernel:
+def own_callback(node: Node) -> OnHost:
     body = BODIES.get(node["token"].encode())
     if body is None:
         raise Unsupported(_PYTHON)
     dtypes = [value.dtype.as_numpy_dtype for value in node.outputs]
 
-    def run(*inputs: Array) -> Any:
+    def run(*inputs: Any) -> Any:
         results = [*map(np.asarray, (*body(*map(np.asarray, inputs)), True), dtypes)]
         return results if len(results) > 1 else results[0]
 
-    return run
+    return OnHost(run)
 
 
 # The gradient of a branch passes its intermediate values on as optionals.
 family.plain(
     Kind.EXACT,
-    OptionalFromValue=lambda *values: values,
-    OptionalNone=lambda: (),
-    OptionalHasValue=lambda values: np.bool_(len(values)),
-    FakeParam=lambda: None,
+    OptionalFromValue=OnHost(lambda *values: values),
+    OptionalNone=OnHost(lambda: ()),
+    OptionalHasValue=OnHost(lambda values: np.bool_(len(values))),
+    FakeParam=OnHost(lambda: None),
 )
 
 
 @family.exact("OptionalGetValue")
-def optional_value(node: Node) -> Kernel:
-    return (lambda values: values[0]) if len(node.outputs) == 1 else (lambda values: values)
+def optional_value(node: Node) -> OnHost:
+    return OnHost(lambda values: values[0] if len(node.outputs) == 1 else values)

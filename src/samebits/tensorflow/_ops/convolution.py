@@ -1,14 +1,16 @@
 """Convolution: plain, grouped, depthwise and transposed, with its gradients."""
 
+import math
+import operator
 from collections.abc import Sequence
+from typing import Any
 
-import numpy as np
-
-from samebits._ops import convolution
-from samebits._ops.arrays import Array
+from samebits._ops import convolution, shapes
+from samebits._ops.arrays import A, Array, move_axes, require_shape
 from samebits._ops.convolution import Geometry
+from samebits._ops.table import NO_KERNEL, Unsupported
 from samebits.tensorflow._graph import Node
-from samebits.tensorflow._table import NO_KERNEL, Family, Kernel, Unsupported
+from samebits.tensorflow._table import Family, Kernel
 
 family = Family("convolution")
 
@@ -32,21 +34,21 @@ class Layout:
             raise Unsupported(f"{NO_KERNEL} for {name} across rows or channels")
         return self.spatial(values)
 
-    def spatial(self, values: Sequence[int]) -> list[int]:
+    def spatial(self, values: Sequence[Any]) -> list[Any]:
         return list(values[1:-1] if self.channels_last else values[2:])
 
-    def inward(self, x: Array) -> Array:
-        return np.moveaxis(x, -1, 1) if self.channels_last else x
+    def inward(self, x: A) -> A:
+        return move_axes(x, [-1], [1]) if self.channels_last else x
 
-    def outward(self, x: Array) -> Array:
-        return np.moveaxis(x, 1, -1) if self.channels_last else x
+    def outward(self, x: A) -> A:
+        return move_axes(x, [1], [-1]) if self.channels_last else x
 
     def geometry(self, sizes: Sequence[int], taps: Sequence[int]) -> Geometry:
         before, after = self._explicit
         if self._padding == "SAME":
             totals = [
-                max((size - 1) // stride * stride + (n - 1) * dilation + 1 - size, 0)
-                for size, n, stride, dilation in zip(sizes, taps, self._stride, self._dilation, strict=True)
+                convolution.padding_to_keep(*axis)
+                for axis in zip(sizes, taps, self._stride, self._dilation, strict=True)
             ]
             before, after = [total // 2 for total in totals], [total - total // 2 for total in totals]
         return Geometry(self._stride, self._dilation, before, after)
@@ -54,19 +56,20 @@ class Layout:
 
 def _weight(node: Node, filters: Array, channels: int) -> tuple[Array, int]:
     """From [*taps, in, out], or a depthwise [*taps, in, multiplier], to our layout and the group count."""
+    channels, *shape = map(operator.index, (channels, *filters.shape))
     if node.op.type.startswith("Depthwise"):
-        if filters.shape[-2] != channels:
-            raise ValueError(f"filters of shape {filters.shape} do not fit an input with {channels} channels")
-        filters = filters.reshape(*filters.shape[:-2], 1, -1)
-    return np.moveaxis(filters, (-1, -2), (0, 1)), max(channels // max(filters.shape[-2], 1), 1)
+        if shape[-2] != channels:
+            raise ValueError(f"filters of shape {tuple(shape)} do not fit an input with {channels} channels")
+        filters = filters.reshape(*shape[:-2], 1, math.prod(shape[-2:]))
+    return move_axes(filters, (-1, -2), (0, 1)), max(channels // max(filters.shape[-2], 1), 1)
 
 
-def convolve(node: Node, x: Array, filters: Array, geometry: Geometry, channels_last: bool) -> Array:
+def convolve(node: Node, x: A, filters: Array, geometry: Geometry, channels_last: bool) -> A:
     weight, groups = _weight(node, filters, x.shape[1])
     return convolution.convolve(x, weight, None, geometry, groups, channels_last)
 
 
-@family.kernel("Conv2D Conv3D DepthwiseConv2dNative", fresh=True)
+@family.kernel("Conv2D Conv3D DepthwiseConv2dNative")
 def forward(node: Node) -> Kernel:
     layout = Layout(node)
 
@@ -82,7 +85,7 @@ def forward(node: Node) -> Kernel:
 def transposed(node: Node) -> Kernel:
     layout = Layout(node)
 
-    def run(shape: Array, filters: Array, grad: Array) -> Array:
+    def run(shape: Any, filters: Array, grad: Array) -> Array:
         sizes, grad = shape.tolist(), layout.inward(grad)
         if len(sizes) == grad.ndim:
             sizes, channels = layout.spatial(sizes), sizes[-1 if layout.channels_last else 1]
@@ -90,10 +93,7 @@ def transposed(node: Node) -> Kernel:
             channels = filters.shape[-2]
         weight, groups = _weight(node, filters, channels)
         geometry = layout.geometry(sizes, weight.shape[2:])
-        if geometry.output_sizes(sizes, weight.shape[2:]) != list(grad.shape[2:]):
-            raise ValueError(
-                f"an output of size {sizes} does not fit an input of size {list(grad.shape[2:])}"
-            )
+        require_shape("the input", grad, (*grad.shape[:2], *geometry.output_sizes(sizes, weight.shape[2:])))
         return layout.outward(
             convolution.convolve_transposed(grad, weight, None, geometry, sizes, groups, layout.channels_last)
         )
@@ -105,11 +105,11 @@ def transposed(node: Node) -> Kernel:
 def filter_gradient(node: Node) -> Kernel:
     layout = Layout(node)
 
-    def run(x: Array, shape: Array, grad: Array) -> Array:
-        x, (*taps, inputs, _) = layout.inward(x), shape.tolist()
-        groups = inputs if node.op.type.startswith("Depthwise") else x.shape[1] // inputs
+    def run(x: Array, shape: Any, grad: Array) -> Array:
+        x, (*taps, inputs, _) = layout.inward(x), shapes.fixed(shape)
+        groups = inputs if node.op.type.startswith("Depthwise") else operator.index(x.shape[1]) // inputs
         geometry = layout.geometry(x.shape[2:], taps)
         result = convolution.weight_gradient(x, layout.inward(grad), geometry, taps, groups)
-        return np.moveaxis(result, (0, 1), (-1, -2)).reshape(shape.tolist())
+        return move_axes(result, (0, 1), (-1, -2)).reshape(shape.tolist())
 
     return run

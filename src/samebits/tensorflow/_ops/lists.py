@@ -1,196 +1,194 @@
-"""Tensor lists, which carry the steps of a loop and what its gradient needs."""
+"""Tensor lists, which carry the steps of a loop and what its gradient needs.
+
+A plan has the common ops itself. The others, and those on strings, go through the items in Python.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+import tensorflow as tf
 
-from samebits._ops.arrays import Array
+from samebits._ops.arrays import cast
+from samebits._ops.graph import containers, require
+from samebits._ops.graph.containers import List
+from samebits._ops.table import Kind
 from samebits.tensorflow._graph import Node
-from samebits.tensorflow._table import Family, Kernel, Kind
+from samebits.tensorflow._table import Family, Kernel, OnHost
+from samebits.tensorflow._tensors import DTYPES
 
 family = Family("lists")
 
 Shape: TypeAlias = tuple[int, ...] | None  # with -1 for an unknown size
 
 
-class TensorList:
-    """An immutable list, in which None is an item of zeros.
-
-    A change takes constant time: the new version takes the items over, and the old one keeps what undoes it.
-    """
-
-    __slots__ = ("_items", "_newer", "_undo", "shape")
-
-    def __init__(self, items: list[Any], shape: Shape) -> None:
-        self._items: list[Any] | None = items
-        self.shape = shape
-
-    @property
-    def items(self) -> list[Any]:
-        if self._items is None:
-            steps, version = [], self
-            while version._items is None:
-                steps.append(version._undo)
-                version = version._newer
-            self._items = list(version._items)
-            for where, old in reversed(steps):
-                self._items[where] = old
-            del self._newer, self._undo
-        return self._items
-
-    def spliced(self, start: int, stop: int, new: list[Any]) -> "TensorList":
-        items = self.items
-        self._undo: tuple[slice, list[Any]] = slice(start, start + len(new)), items[start:stop]
-        items[start:stop] = new
-        self._items = None
-        self._newer: TensorList = TensorList(items, self.shape)
-        return self._newer
-
-    def zeros(self, hint: Array, dtype: np.dtype[Any]) -> Array:
-        shape = _merge(self.shape, _shape(hint))
-        if shape is None or -1 in shape:
-            shape = next((item.shape for item in self.items if item is not None), shape)
-        if shape is None or -1 in shape:
-            raise ValueError(f"an unwritten item of a tensor list has the unknown shape {shape}")
-        return np.full(shape, b"", dtype) if dtype.kind == "O" else np.zeros(shape, dtype)
-
-    def stacked(self, items: Sequence[Any], hint: Array, dtype: np.dtype[Any]) -> Array:
-        if not items:
-            return np.empty((0, *self.zeros(hint, dtype).shape), dtype)
-        return np.stack([self.zeros(hint, dtype) if item is None else item for item in items])
-
-    def checked(self, index: Array) -> int:
-        if not 0 <= (at := int(index)) < len(self.items):
-            raise IndexError(f"index {at} is outside a tensor list of {len(self.items)} items")
-        return at
-
-
-def _shape(x: Array) -> Shape:
+def _shape(x: Any) -> Shape:
     return tuple(x.tolist()) if x.ndim else None
 
 
-def _rows(x: Array) -> list[Array]:
+def _rows(x: Any) -> list[Any]:
     """Those of a vector as 0-d arrays, since a string would come out bare."""
-    return list(x) if x.ndim > 1 else [x[i, ...] for i in range(len(x))]
+    return [x[i, ...] for i in range(len(x))]
 
 
 def _merge(a: Shape, b: Shape) -> Shape:
     return b if a is None else a if b is None else tuple(map(max, a, b))
 
 
+def _zero(node: Node) -> Any:
+    """What fills an unwritten item. None, if the items are lists or optionals."""
+    dtype = node["element_dtype"]
+    if not dtype.is_numpy_compatible:
+        return None
+    return np.array(b"", object) if dtype == tf.string else np.zeros((), dtype.as_numpy_dtype)
+
+
+def _is_native(node: Node) -> bool:
+    return node["element_dtype"] in DTYPES or _zero(node) is None
+
+
+def _gathered(tensors: List, indices: Sequence[int], hint: Any, zero: Any) -> Any:
+    items = tensors.items
+    for index in indices:
+        if not 0 <= index < len(items):
+            raise IndexError(f"index {index} is outside a list of {len(items)} items")
+    if len(indices) and all(items[i] is not None for i in indices):
+        return np.stack([items[i] for i in indices])
+    shape = _merge(tensors.item_shape, _shape(hint))
+    if shape is None or -1 in shape:
+        shape = next((item.shape for item in items if item is not None), shape)
+    if shape is None or -1 in shape:
+        raise ValueError(f"an unwritten item of a list has the unknown shape {shape}")
+    blank = np.broadcast_to(zero, shape)
+    return np.stack([blank, *(blank if items[i] is None else items[i] for i in indices)])[1:]
+
+
 def zeros_like(x: Any) -> Any:
     """Of an array, a list or an optional."""
-    if isinstance(x, TensorList):
-        return TensorList([zeros_like(item) for item in x.items], x.shape)
+    if isinstance(x, List):
+        return List([zeros_like(item) for item in x.items], x.item_shape)
     if isinstance(x, tuple):
         return tuple(map(zeros_like, x))
     return None if x is None else np.zeros(x.shape, x.dtype)
 
 
-def combine(add: Callable[[Array, Array], Array], a: Any, b: Any) -> Any:
+def combine(add: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     """The sum of two arrays, lists or optionals."""
     if a is None or b is None:
         return b if a is None else a
-    if isinstance(a, TensorList):
+    if isinstance(a, List):
         items = [combine(add, x, y) for x, y in zip(a.items, b.items, strict=True)]
-        return TensorList(items, _merge(a.shape, b.shape))
+        return List(items, _merge(a.item_shape, b.item_shape))
     if isinstance(a, tuple):
         return tuple(combine(add, x, y) for x, y in zip(a, b, strict=True))
     return add(a, b)
 
 
-def _resize(tensors: TensorList, size: Array) -> TensorList:
-    return TensorList(tensors.items[:size] + [None] * (int(size) - len(tensors.items)), tensors.shape)
+def _resized(items: list[Any], size: Any) -> list[Any]:
+    return items[:size] + [None] * (int(size) - len(items))
 
 
-def _scatter_into(tensors: TensorList, x: Array, indices: Array) -> TensorList:
-    result = _resize(tensors, max(len(tensors.items), indices.max(initial=-1) + 1))
+def _scattered(items: list[Any], shape: Shape, x: Any, indices: Any) -> List:
+    items = _resized(items, max(len(items), indices.max(initial=-1) + 1))
     for index, item in zip(indices, _rows(x), strict=True):
-        result.items[result.checked(index)] = item
-    return result
+        if index < 0:
+            raise IndexError(f"index {index} is outside a list of {len(items)} items")
+        items[index] = item
+    return List(items, shape)
+
+
+def _split(x: Any, shape: Any, lengths: Any) -> List:
+    if lengths.sum() != len(x) or (lengths < 0).any():
+        raise ValueError(f"{len(x)} rows cannot be split into lengths {lengths.tolist()}")
+    return List(np.split(x, np.cumsum(lengths))[:-1], _shape(shape))
 
 
 family.plain(
     Kind.EXACT,
-    EmptyTensorList=lambda shape, limit: TensorList([], _shape(shape)),
-    TensorListReserve=lambda shape, size: TensorList([None] * int(size), _shape(shape)),
-    TensorListFromTensor=lambda x, shape: TensorList(_rows(x), x.shape[1:]),
-    TensorListLength=lambda tensors: np.int32(len(tensors.items)),
-    TensorListPushBack=lambda tensors, x: tensors.spliced(len(tensors.items), len(tensors.items), [x]),
-    TensorListResize=_resize,
-    TensorListScatterIntoExistingList=_scatter_into,
-    TensorListScatterV2=lambda x, indices, shape, size: _scatter_into(
-        TensorList([None] * int(size), x.shape[1:]), x, indices
+    EmptyTensorList=lambda shape, limit: containers.new_list(np.array(0), shape),
+    TensorListReserve=lambda shape, size: containers.new_list(size, shape),
+    TensorListLength=lambda tensors: cast(containers.length(tensors), DTYPES[tf.int32]),
+    TensorListPushBack=containers.push,
+    TensorListResize=OnHost(lambda tensors, size: List(_resized(tensors.items, size), tensors.item_shape)),
+    TensorListScatterIntoExistingList=OnHost(
+        lambda tensors, x, indices: _scattered(tensors.items, tensors.item_shape, x, indices)
     ),
+    TensorListScatterV2=OnHost(
+        lambda x, indices, shape, size: _scattered([None] * int(size), x.shape[1:], x, indices)
+    ),
+    TensorListSplit=OnHost(_split),
 )
 
 
+@family.exact("TensorListFromTensor")
+def from_tensor(node: Node) -> Kernel | OnHost:
+    if node["element_dtype"] in DTYPES:
+        return lambda x, shape: containers.unstack(x)
+    return OnHost(lambda x, shape: List(_rows(x), x.shape[1:]))
+
+
 @family.exact("TensorListElementShape")
-def element_shape(node: Node) -> Kernel:
-    dtype = node.dtype
-    return lambda tensors: np.array(-1 if tensors.shape is None else tensors.shape, dtype)
+def element_shape(node: Node) -> OnHost:
+    return OnHost(lambda tensors: np.array(-1 if tensors.item_shape is None else tensors.item_shape))
 
 
 @family.exact("TensorListGetItem")
-def get_item(node: Node) -> Kernel:
-    def run(tensors: TensorList, index: Array, hint: Array) -> Array:
-        item = tensors.items[tensors.checked(index)]
-        return tensors.zeros(hint, node.dtype) if item is None else item
-
-    return run
+def get_item(node: Node) -> Kernel | OnHost:
+    zero = _zero(node)
+    if _is_native(node):
+        return lambda tensors, index, hint: containers.get(tensors, index, hint, zero)
+    return OnHost(lambda tensors, index, hint: _gathered(tensors, [int(index)], hint, zero)[0, ...])
 
 
 @family.exact("TensorListSetItem")
 def set_item(node: Node) -> Kernel:
     grows = node["resize_if_index_out_of_bounds"]
-
-    def run(tensors: TensorList, index: Array, item: Array) -> TensorList:
-        if grows and index >= (size := len(tensors.items)):
-            return tensors.spliced(size, size, [*[None] * (int(index) - size), item])
-        at = tensors.checked(index)
-        return tensors.spliced(at, at + 1, [item])
-
-    return run
+    return lambda tensors, index, item: containers.put(tensors, index, item, grow=grows)
 
 
 @family.exact("TensorListPopBack")
-def pop_back(node: Node) -> Kernel:
-    def run(tensors: TensorList, hint: Array) -> tuple[TensorList, Any]:
-        last = tensors.checked(len(tensors.items) - 1)
-        item = tensors.items[last]
-        if item is None and node["element_dtype"].is_numpy_compatible:
-            item = tensors.zeros(hint, np.dtype(node["element_dtype"].as_numpy_dtype))
-        return tensors.spliced(last, last + 1, []), item
+def pop_back(node: Node) -> Kernel | OnHost:
+    zero = _zero(node)
+    if _is_native(node):
+        return lambda tensors, hint: containers.pop(tensors, hint, zero)
 
-    return run
+    def run(tensors: List, hint: Any) -> tuple[List, Any]:
+        items = tensors.items
+        return List(items[:-1], tensors.item_shape), _gathered(tensors, [len(items) - 1], hint, zero)[0, ...]
+
+    return OnHost(run)
 
 
 @family.exact("TensorListStack")
-def stack(node: Node) -> Kernel:
-    dtype, count = node.dtype, node["num_elements"]
+def stack(node: Node) -> Kernel | OnHost:
+    zero, count = _zero(node), node["num_elements"]
 
-    def run(tensors: TensorList, hint: Array) -> Array:
-        if count not in (-1, len(tensors.items)):
-            raise ValueError(f"expected a tensor list of {count} items, not {len(tensors.items)}")
-        return tensors.stacked(tensors.items, hint, dtype)
+    def check(length: Any) -> None:
+        if count != -1:
+            require(length == count, lambda n: f"expected a tensor list of {count} items, not {n}", length)
 
-    return run
+    def in_plan(tensors: Any, hint: Any) -> Any:
+        check(containers.length(tensors).tolist())
+        return containers.stack(tensors, hint, zero)
+
+    def in_python(tensors: List, hint: Any) -> Any:
+        check(length := len(tensors.items))
+        return _gathered(tensors, range(length), hint, zero)
+
+    return in_plan if node["element_dtype"] in DTYPES else OnHost(in_python)
 
 
 @family.exact("TensorListGather")
-def gather(node: Node) -> Kernel:
-    def run(tensors: TensorList, indices: Array, hint: Array) -> Array:
-        return tensors.stacked([tensors.items[tensors.checked(i)] for i in indices], hint, node.dtype)
-
-    return run
+def gather(node: Node) -> OnHost:
+    zero = _zero(node)
+    return OnHost(lambda tensors, indices, hint: _gathered(tensors, indices.tolist(), hint, zero))
 
 
 @family.exact("TensorListConcatV2")
-def concat(node: Node) -> Kernel:
-    def run(tensors: TensorList, hint: Array, leading: Array) -> tuple[Array, Array]:
+def concat(node: Node) -> OnHost:
+    def run(tensors: List, hint: Any, leading: Any) -> tuple[Any, Any]:
         written = (item.shape for item in tensors.items if item is not None)
-        shape = next(written, _merge(tensors.shape, _shape(hint)) or (-1,))
+        shape = next(written, _merge(tensors.item_shape, _shape(hint)) or (-1,))
         items = [
             np.zeros((leading[i] if leading.size else shape[0], *shape[1:]), node.dtype)
             if item is None
@@ -200,13 +198,4 @@ def concat(node: Node) -> Kernel:
         joined = np.concatenate(items) if items else np.empty((0, *shape[1:]), node.dtype)
         return joined, np.array([len(item) for item in items], np.int64)
 
-    return run
-
-
-def _split(x: Array, shape: Array, lengths: Array) -> TensorList:
-    if lengths.sum() != len(x) or (lengths < 0).any():
-        raise ValueError(f"{len(x)} rows cannot be split into lengths {lengths.tolist()}")
-    return TensorList(np.split(x, np.cumsum(lengths))[:-1], _shape(shape))
-
-
-family.plain(Kind.EXACT, TensorListSplit=_split)
+    return OnHost(run)

@@ -1,20 +1,22 @@
 """Shapes, slices and copies. Most results are views."""
 
-import functools
 import itertools
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from numpy.lib.array_utils import normalize_axis_tuple
 
-from samebits._ops.arrays import Array
+from samebits._ops import movement, primitives, shapes
+from samebits._ops.arrays import A, Array, dtype_of, flip, larger, move_axes, permute, require_shape, scalar
+from samebits._ops.graph import Extent, Size, recorded, require
+from samebits._ops.table import Kind
 from samebits.tensorflow._graph import Node
 from samebits.tensorflow._ops import lists
-from samebits.tensorflow._table import Family, Kernel, Kind
-from samebits.tensorflow._tensors import LARGE
+from samebits.tensorflow._table import Family, Kernel, OnHost
+from samebits.tensorflow._tensors import DTYPES, LARGE
 
 family = Family("movement")
 
@@ -27,71 +29,85 @@ family.stock(
 )
 
 
-def _slices(begin: Array, sizes: Array, shape: Sequence[int]) -> tuple[slice, ...]:
-    bounds = zip(begin.tolist(), sizes.tolist(), shape, strict=True)
-    index = tuple(slice(start, whole if size == -1 else start + size) for start, size, whole in bounds)
-    if not all(0 <= part.start <= part.stop <= whole for part, whole in zip(index, shape, strict=True)):
-        raise ValueError(f"a slice of size {sizes} at {begin} does not fit in shape {shape}")
-    return index
+def _window(begin: Sequence[Extent], sizes: Sequence[Extent], shape: Sequence[Extent]) -> tuple[Any, ...]:
+    """A size of -1 reaches to the end."""
+    index, rank = [], len(shape)
+    fits: bool | Size = True
+    for start, size, whole in zip(begin, sizes, shape, strict=True):
+        stop = start + size + (size == -1) * (whole - start + 1)
+        fits = fits & (start >= 0) & (start <= stop) & (stop <= whole)
+        index.append(slice(start, stop))
+    require(
+        fits,
+        lambda *n: (
+            f"a slice of size {n[:rank]} at {n[rank : 2 * rank]} does not fit in shape {n[2 * rank :]}"
+        ),
+        *sizes,
+        *begin,
+        *shape,
+    )
+    return (*index, ...)
 
 
-def _reshape(x: Array, shape: Array) -> Array:
-    sizes = shape.reshape(-1).tolist()
-    if min(sizes, default=0) < -1:
-        raise ValueError(f"sizes cannot be below -1, as in {sizes}")
-    if 0 in sizes and -1 in sizes:  # TensorFlow leaves the empty axes out, so that an empty batch works
-        held, given = (math.prod(size for size in each if size > 0) for each in (x.shape, sizes))
-        sizes[sizes.index(-1)] = held // given
-    return x.reshape(sizes)
+def _reshape(x: A, shape: Any) -> A:
+    sizes = shapes.listed(shape)
+    open_axes = [i for i, size in enumerate(sizes) if type(size) is int and size == -1]
+    given = [size for i, size in enumerate(sizes) if i not in open_axes]
+    if len(open_axes) == 1 and any(isinstance(size, Size) or size == 0 for size in given):
+        # If a size is 0, TensorFlow leaves the empty axes out, so that an empty batch works.
+        is_empty = math.prod(given) == 0
+        held = math.prod(larger(size, is_empty * 1) for size in x.shape)
+        sizes[open_axes[0]] = held // math.prod(larger(size, 1) for size in given)
+    return primitives.reshape(x, sizes)
 
 
-def _tile(x: Array, counts: Array) -> Array:
-    if counts.shape != (x.ndim,):
+def _tile(x: A, counts: Any) -> A:
+    if counts.ndim != 1 or len(counts) != x.ndim:
         raise ValueError(f"a tensor of shape {x.shape} needs one count an axis, not {counts.tolist()}")
-    return np.tile(x, counts.tolist())
+    return movement.tile(x, counts.tolist())
 
 
-def _fill(sizes: Array, value: Array) -> Array:
-    shape = sizes.tolist()
-    return np.full(shape, value, value.dtype) if math.prod(shape) < LARGE else np.broadcast_to(value, shape)
+def _filled(shape: Sequence[Extent], value: Any) -> Any:
+    """A large one is left to the plan, or all that follows from it would be worked out now, and kept."""
+    is_small = not any(isinstance(size, Size) for size in shape) and math.prod(shape) < LARGE
+    return primitives.broadcast_to(value if is_small else recorded(value), shape)
 
 
-def _pad(x: Array, amounts: Array, value: Array = None) -> Array:
-    if (amounts < 0).any():
-        raise ValueError(f"paddings cannot be negative, as {amounts.tolist()} are")
-    shape = (amounts.sum(1) + x.shape).tolist()
-    result = np.zeros(shape, x.dtype) if value is None else np.full(shape, value, x.dtype)
-    result[_slices(amounts[:, 0], np.array(x.shape), shape)] = x
-    return result
+def _pad(x: A, amounts: Any, value: Array | None = None) -> A:
+    ends = [amounts[axis].tolist() for axis in range(len(amounts))]
+    return movement.pad(x, ends, scalar(0, dtype_of(x)) if value is None else value)
 
 
-def _update_slice(x: Array, update: Array, begin: Array) -> Array:
+def _update_slice(x: Any, update: Any, begin: Any) -> Any:
     """Keras's `slice_update`. An update that would overhang is moved inside."""
-    sizes, result = np.array(update.shape), np.array(x)
-    result[_slices(np.clip(begin, 0, x.shape - sizes), sizes, x.shape)] = update
+    result, room = np.array(x), np.subtract(x.shape, update.shape)
+    result[_window(np.clip(begin, 0, room).tolist(), update.shape, x.shape)] = update
     return result
 
 
-def _space_to_batch(x: Array, blocks: Array, amounts: Array) -> Array:
+def _space_to_batch(x: A, block_shape: Any, amounts: Any) -> A:
     """With `_batch_to_space`, how TensorFlow spells a dilated convolution."""
+    blocks = shapes.fixed(block_shape)
     rank, rest = len(blocks), x.shape[len(blocks) + 1 :]
-    if amounts.any():
-        x = _pad(x, np.array([(0, 0), *amounts, *[(0, 0)] * len(rest)]))
-    sizes = (x.shape[1 : rank + 1] // blocks).tolist()
-    tiled = x.reshape(len(x), *itertools.chain(*zip(sizes, blocks, strict=True)), *rest)
-    tiled = np.moveaxis(tiled, range(2, 2 * rank + 1, 2), range(rank))
-    return tiled.reshape(len(x) * blocks.prod(), *sizes, *rest)
+    ends = [(0, 0), *(amounts[axis].tolist() for axis in range(rank)), *[(0, 0)] * len(rest)]
+    x = movement.pad(x, ends, scalar(0, dtype_of(x)))
+    sizes = [size // block for size, block in zip(x.shape[1:], blocks, strict=False)]
+    tiled = x.reshape(x.shape[0], *itertools.chain(*zip(sizes, blocks, strict=True)), *rest)
+    tiled = move_axes(tiled, range(2, 2 * rank + 1, 2), range(rank))
+    return tiled.reshape(x.shape[0] * math.prod(blocks), *sizes, *rest)
 
 
-def _batch_to_space(x: Array, blocks: Array, crops: Array) -> Array:
-    rank, rows = len(blocks), len(x) // blocks.prod()
-    tiled = np.moveaxis(x.reshape(*blocks, rows, *x.shape[1:]), range(rank), range(2, 2 * rank + 1, 2))
-    sizes = x.shape[1 : rank + 1] * blocks
-    whole = tiled.reshape(rows, *sizes, *x.shape[rank + 1 :])
-    return whole[(slice(None), *_slices(crops[:, 0], sizes - crops.sum(1), sizes.tolist()))]
+def _batch_to_space(x: A, block_shape: Any, crops: Any) -> A:
+    blocks = shapes.fixed(block_shape)
+    rank, rows = len(blocks), x.shape[0] // math.prod(blocks)
+    tiled = move_axes(x.reshape(*blocks, rows, *x.shape[1:]), range(rank), range(2, 2 * rank + 1, 2))
+    sizes = [size * block for size, block in zip(x.shape[1:], blocks, strict=False)]
+    before, after = crops[:, 0].tolist(), crops[:, 1].tolist()
+    kept = [size - first - last for size, first, last in zip(sizes, before, after, strict=True)]
+    return tiled.reshape(rows, *sizes, *x.shape[rank + 1 :])[(slice(None), *_window(before, kept, sizes))]
 
 
-def _broadcast_axes(a: Array, b: Array) -> list[Array]:
+def _broadcast_axes(a: Any, b: Any) -> list[Any]:
     """The axes over which each operand's gradient is summed."""
     rank = max(len(a), len(b))
     padded = [[1] * (rank - len(shape)) + shape.tolist() for shape in (a, b)]
@@ -99,31 +115,29 @@ def _broadcast_axes(a: Array, b: Array) -> list[Array]:
     return [np.array([i for i in range(rank) if shape[i] == 1 and not same], a.dtype) for shape in padded]
 
 
-def _concat_offsets(axis: Array, *shapes: Array) -> list[Array]:
-    offsets = np.zeros((len(shapes), len(shapes[0])), shapes[0].dtype)
-    offsets[1:, axis] = np.cumsum([shape[axis] for shape in shapes[:-1]])
+def _concat_offsets(axis: Any, *parts: Any) -> list[Any]:
+    offsets = np.zeros((len(parts), len(parts[0])), parts[0].dtype)
+    offsets[1:, axis] = np.cumsum([shape[axis] for shape in parts[:-1]])
     return list(offsets)
 
 
 family.plain(
     Kind.EXACT,
     Reshape=_reshape,
-    Transpose=lambda x, order: x.transpose(order.tolist()),
-    ExpandDims=lambda x, axis: np.expand_dims(x, axis.item()),
-    ConcatV2=lambda *inputs: np.concatenate(inputs[:-1], inputs[-1].item()),
-    ConcatOffset=_concat_offsets,
-    Slice=lambda x, begin, sizes: x[_slices(begin, sizes, x.shape)],
+    Transpose=lambda x, order: permute(x, normalize_axis_tuple(shapes.fixed(order), x.ndim)),
+    ExpandDims=lambda x, axis: movement.with_axis(x, shapes.one(axis)),
+    ConcatOffset=OnHost(_concat_offsets),
+    Slice=lambda x, begin, sizes: x[_window(begin.tolist(), sizes.tolist(), x.shape)],
     Tile=_tile,
-    ReverseV2=lambda x, axes: np.flip(x, tuple(axes.tolist())),
-    BroadcastTo=lambda x, shape: np.broadcast_to(x, shape.tolist()),
-    BroadcastArgs=lambda a, b: np.array(np.broadcast_shapes(tuple(a), tuple(b)), a.dtype),
-    BroadcastGradientArgs=_broadcast_axes,
-    Fill=_fill,
-    ZerosLike=lists.zeros_like,
-    OnesLike=lambda x: np.ones(x.shape, x.dtype),
+    ReverseV2=lambda x, axes: flip(x, normalize_axis_tuple(shapes.fixed(axes), x.ndim)),
+    BroadcastTo=lambda x, shape: primitives.broadcast_to(x, shapes.listed(shape)),
+    BroadcastArgs=OnHost(lambda a, b: np.array(np.broadcast_shapes(tuple(a), tuple(b)), a.dtype)),
+    BroadcastGradientArgs=OnHost(_broadcast_axes),
+    Fill=lambda shape, value: _filled(shapes.listed(shape), value),
+    OnesLike=lambda x: _filled(x.shape, scalar(1, dtype_of(x))),
     SpaceToBatchND=_space_to_batch,
     BatchToSpaceND=_batch_to_space,
-    XlaDynamicUpdateSlice=_update_slice,
+    XlaDynamicUpdateSlice=OnHost(_update_slice),
     Pad=_pad,
     PadV2=_pad,
     Rank=lambda x: np.int32(x.ndim),
@@ -131,25 +145,36 @@ family.plain(
 )
 
 
+@family.exact("ZerosLike")
+def zeros_like(node: Node) -> Kernel | OnHost:
+    if node.outputs[0].dtype == tf.variant:
+        return OnHost(lists.zeros_like)
+    return lambda x: _filled(x.shape, scalar(0, dtype_of(x)))
+
+
 @family.exact("Shape ShapeN Size")
 def shape(node: Node) -> Kernel:
-    dtype = node.dtype
-    if node.type == "Size":
-        return lambda x: np.array(x.size, dtype)
-    if node.inputs[0].dtype == tf.variant:
-        return lambda x: np.array((), dtype)
-    if len(node.outputs) == 1:
-        return lambda x: np.array(x.shape, dtype)
-    return lambda *inputs: [np.array(x.shape, dtype) for x in inputs]
+    dtype = node.outputs[0].dtype
+
+    def of(x: Array) -> Any:
+        sizes = () if node.inputs[0].dtype == tf.variant else x.shape
+        sizes = (math.prod(sizes),) if node.type == "Size" else sizes
+        for size in sizes:
+            require(size <= int(dtype.max), lambda n: f"a size of {n} does not fit in {dtype.name}", size)
+        return shapes.tensor_of(sizes[0] if node.type == "Size" else sizes, DTYPES[dtype])
+
+    return of if len(node.outputs) == 1 else lambda *inputs: [*map(of, inputs)]
 
 
 @family.exact("EnsureShape")
 def ensure_shape(node: Node) -> Kernel:
     expected = tf.TensorShape(node["shape"])
 
-    def run(x: Array) -> Array:
-        if not expected.is_compatible_with(x.shape):
-            raise ValueError(f"shape {x.shape} is not compatible with the expected shape {expected}")
+    def run(x: A) -> A:
+        if expected.rank is not None:
+            found = itertools.chain(x.shape, itertools.repeat(-1))
+            sizes = [own if size is None else size for size, own in zip(expected, found, strict=False)]
+            require_shape(f"to be compatible with the expected shape {expected}, the tensor", x, sizes)
         return x
 
     return run
@@ -157,89 +182,119 @@ def ensure_shape(node: Node) -> Kernel:
 
 @family.exact("Squeeze")
 def squeeze(node: Node) -> Kernel:
-    axes = tuple(node["squeeze_dims"]) or None
-    return lambda x: x.squeeze(axes)
+    given = node["squeeze_dims"]
+
+    def run(x: A) -> A:
+        axes = normalize_axis_tuple(given, x.ndim, allow_duplicate=True)
+        axes = axes or tuple(axis for axis, size in enumerate(x.shape) if size == 1)
+        require_shape("to be squeezed, the tensor", x, [1 if i in axes else n for i, n in enumerate(x.shape)])
+        return x.reshape([size for axis, size in enumerate(x.shape) if axis not in axes])
+
+    return run
+
+
+@family.exact("ConcatV2")
+def concat(node: Node) -> Kernel:
+    def run(*inputs: Any) -> Any:
+        *parts, axis = inputs
+        if shapes.are_tracked(parts) and shapes.one(axis) in (0, -1):
+            return shapes.tensor_of(
+                [n for part in parts for n in part.tolist()], DTYPES[node.outputs[0].dtype]
+            )
+        return primitives.concatenate(parts, axis.tolist())
+
+    return run
 
 
 @family.exact("Pack")
 def pack(node: Node) -> Kernel:
-    axis, dtype = node["axis"], node.dtype
-    if node.outputs[0].shape.rank == 1 and dtype.kind == "i":  # a shape, and much quicker this way
-        return lambda *inputs: np.array(inputs, dtype)
-    return lambda *inputs: np.stack(inputs, axis)
+    axis, result = node["axis"], node.outputs[0]
+    if result.shape.rank == 1 and result.dtype in (tf.int32, tf.int64):
+        return lambda *inputs: shapes.tensor_of([x.tolist() for x in inputs], DTYPES[result.dtype])
+    return lambda *inputs: movement.stack(inputs, axis)
 
 
 @family.exact("Unpack")
 def unpack(node: Node) -> Kernel:
     axis, count = node["axis"], node["num"]
 
-    def run(x: Array) -> Any:
-        if x.shape[axis] != count:
-            raise ValueError(f"axis {axis} of shape {x.shape} cannot be unstacked into {count} tensors")
-        parts = np.moveaxis(x, axis, 0) if axis else x
-        return parts[0, ...] if count == 1 else [parts[i, ...] for i in range(count)]
+    def run(x: Any) -> Any:
+        size = x.shape[axis]
+        require(
+            size == count, lambda n: f"an axis of size {n} cannot be unstacked into {count} tensors", size
+        )
+        if shapes.are_tracked([x]):
+            parts = [shapes.tensor_of(number, DTYPES[node.inputs[0].dtype]) for number in x.tolist()]
+        else:
+            parts = [primitives.pick(x, axis, i) for i in range(count)]
+        return parts[0] if count == 1 else parts
 
     return run
 
 
-@functools.lru_cache(maxsize=1024)
-def _cutter(shape: tuple[int, ...], axis: int, sizes: tuple[int, ...]) -> Kernel:
-    if sum(sizes) != shape[axis] or min(sizes) < 0:
-        raise ValueError(f"axis {axis} of shape {shape} cannot be split into sizes {list(sizes)}")
-    before = (slice(None),) * (axis % len(shape))
-    ends = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-    return operator.itemgetter(*((*before, slice(start, stop)) for start, stop in ends))
-
-
-@family.exact("Split")
+@family.exact("Split SplitV")
 def split(node: Node) -> Kernel:
     count = node["num_split"]
-    return lambda axis, x: _cutter(x.shape, int(axis), (x.shape[axis] // count,) * count)(x)
 
+    def cut(x: Array, axis: int, sizes: Sequence[Extent]) -> Any:
+        parts = movement.split(x, axis, sizes)
+        return parts[0] if count == 1 else parts
 
-@family.exact("SplitV")
-def split_unevenly(node: Node) -> Kernel:
-    def run(x: Array, sizes: Array, axis: Array) -> Any:
-        rest = x.shape[axis] - int(sizes.sum()) - 1
-        return _cutter(x.shape, int(axis), tuple(rest if size == -1 else size for size in sizes.tolist()))(x)
+    def evenly(along: Any, x: Array) -> Any:
+        (axis,) = normalize_axis_tuple(shapes.one(along), x.ndim)
+        return cut(x, axis, [x.shape[axis] // count] * count)
 
-    return run
+    def by_sizes(x: Array, given: Any, along: Any) -> Any:
+        (axis,), sizes = normalize_axis_tuple(shapes.one(along), x.ndim), given.tolist()
+        missing = x.shape[axis] - sum(sizes)
+        return cut(x, axis, [size + (size == -1) * missing for size in sizes])
+
+    return evenly if node.type == "Split" else by_sizes
 
 
 def _indexer(node: Node) -> Kernel:
     """From a strided slice's begin, end and strides to a NumPy index."""
     masks = [node[f"{name}_mask"] for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")]
 
-    def index(begin: Array, end: Array, strides: Array) -> tuple[Any, ...]:
+    def index(*bounds: Any) -> tuple[Any, ...]:
         parts: list[Any] = []
-        for i, (start, stop, step) in enumerate(
-            zip(begin.tolist(), end.tolist(), strides.tolist(), strict=True)
-        ):
+        for i, (start, stop, step) in enumerate(zip(*(x.tolist() for x in bounds), strict=True)):
             no_start, no_stop, ellipsis, new_axis, shrink = (mask >> i & 1 for mask in masks)
             span = slice(None if no_start else start, None if no_stop else stop, step)
             parts.append(... if ellipsis else None if new_axis else start if shrink else span)
         return (*parts,) if masks[2] else (*parts, ...)  # the ellipsis keeps a 0-d result an array
 
-    bounds = [value.constant for value in node.inputs[1:4]]
-    if any(bound is None for bound in bounds):
-        return index
-    fixed = index(*bounds)
-    return lambda begin, end, strides: fixed
+    return index
 
 
 @family.exact("StridedSlice")
 def strided_slice(node: Node) -> Kernel:
-    index = _indexer(node)
-    return lambda x, begin, end, strides: x[index(begin, end, strides)]
+    indexer = _indexer(node)
+
+    def run(x: Any, *bounds: Any) -> Any:
+        index = indexer(*bounds)
+        is_fixed = all(isinstance(bound, np.ndarray) for bound in bounds)
+        if (
+            is_fixed
+            and shapes.are_tracked([x])
+            and x.ndim == 1
+            and len(index) == 2
+            and index[1] is ...
+            and index[0] is not None
+        ):
+            return shapes.tensor_of(x.tolist()[index[0]], DTYPES[node.outputs[0].dtype])
+        return x[index]
+
+    return run
 
 
 @family.exact("StridedSliceGrad")
-def strided_slice_gradient(node: Node) -> Kernel:
+def strided_slice_gradient(node: Node) -> OnHost:
     index = _indexer(node)
 
-    def run(shape: Array, begin: Array, end: Array, strides: Array, grad: Array) -> Array:
+    def run(shape: Any, begin: Any, end: Any, strides: Any, grad: Any) -> Any:
         result = np.zeros(shape.tolist(), grad.dtype)
         result[index(begin, end, strides)] = grad
         return result
 
-    return run
+    return OnHost(run)

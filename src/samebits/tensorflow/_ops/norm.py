@@ -2,10 +2,8 @@
 
 from collections.abc import Sequence
 
-from samebits import _core
-from samebits._core import DType
-from samebits._ops import norm, reduce
-from samebits._ops.arrays import Array, cast
+from samebits._ops import norm, primitives, reduce
+from samebits._ops.arrays import Array, DType, cast
 from samebits.tensorflow._graph import Node
 from samebits.tensorflow._table import Family, Kernel
 
@@ -17,19 +15,14 @@ def batch_norm(node: Node) -> Kernel:
     axis = 1 if node["data_format"].startswith("NC") else -1
     eps, training, share = node["epsilon"], node["is_training"], node["exponential_avg_factor"]
 
-    def blend(old: Array, new: Array) -> Array:
-        new = cast(new.reshape(-1), DType.float32)
-        return new if share == 1 else _core.add(_core.multiply(old, 1 - share), _core.multiply(new, share))
-
     def run(x: Array, weight: Array, bias: Array, mean: Array, variance: Array) -> Sequence[Array]:
         if training:
             axes = [i for i in range(x.ndim) if i != axis % x.ndim]
             centre, spread = norm.moments(x, axes)
             count = reduce.count(x, axes)
-            mean, variance = (
-                blend(mean, centre),
-                blend(variance, _core.multiply(spread, count / max(count - 1, 1))),
-            )
+            unbiased = primitives.multiply(spread, count / max(count - 1, 1))
+            mean = norm.running_statistic_in_float32(mean, centre, share)
+            variance = norm.running_statistic_in_float32(variance, unbiased, share)
         else:
             centre, spread = (norm.per_channel(values, x.ndim, axis) for values in (mean, variance))
         weight, bias = (norm.per_channel(values, x.ndim, axis) for values in (weight, bias))

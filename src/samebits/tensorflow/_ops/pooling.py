@@ -1,6 +1,7 @@
 """Max and average pooling, with their gradients."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from samebits._ops import pooling
 from samebits._ops.arrays import Array
@@ -38,7 +39,7 @@ def forward(node: Node) -> Kernel:
 def average_gradient(node: Node) -> Kernel:
     layout, windows = _placement(node)
 
-    def run(shape: Array, grad: Array) -> Array:
+    def run(shape: Any, grad: Array) -> Array:
         sizes = layout.spatial(shape.tolist())
         return layout.outward(
             pooling.average_gradient(layout.inward(grad), windows(sizes), sizes, layout.channels_last)

@@ -1,16 +1,20 @@
 """Reading and assigning variables."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from samebits._ops.arrays import Array
+from samebits._ops.arrays import require_shape
+from samebits._ops.graph import containers
+from samebits._ops.graph.containers import Cell
+from samebits._ops.table import Kind
 from samebits.tensorflow import _internals
 from samebits.tensorflow._graph import Node
 from samebits.tensorflow._ops import arithmetic, indexing
-from samebits.tensorflow._table import Family, Kernel, Kind
-from samebits.tensorflow._tensors import Variable
+from samebits.tensorflow._table import Family, Kernel, OnHost
+from samebits.tensorflow._tensors import DTYPES, type_of
 
 family = Family("variables")
 
@@ -37,34 +41,53 @@ def dtype_used(users: Sequence[Node]) -> tf.DType | None:
     return None
 
 
-family.plain(Kind.EXACT, ReadVariableOp=lambda variable: variable.value)
+def _value(node: Node, variable: Any) -> Any:
+    """In a plan, or in a call back to Python."""
+    if isinstance(variable, Cell):
+        return variable.value
+    return containers.read(variable).assuming(
+        type_of(node["dtype"], _internals.variable_shape(node.op.inputs[0]))
+    )
 
 
-@family.exact("VariableShape")
-def shape(node: Node) -> Kernel:
-    dtype = node.dtype
-    return lambda variable: np.array(variable.value.shape, dtype)
-
-
-@family.exact("ResourceGather")
-def gather(node: Node) -> Kernel:
-    batch = node["batch_dims"]
-    return lambda variable, indices: indexing.gather(variable.value, indices, batch, batch)
+def _assign(variable: Any, value: Any) -> None:
+    if isinstance(variable, Cell):
+        variable.value = value
+    else:
+        containers.write(variable, value)
 
 
 family.plain(
-    Kind.EXACT, ResourceGatherNd=lambda variable, indices: indexing.gather_nd(variable.value, indices)
+    Kind.EXACT,
+    ReadVariableOp=containers.read,
+    VariableShape=OnHost(lambda variable: np.array(variable.value.shape)),
+    ResourceGatherNd=OnHost(lambda variable, indices: indexing.gather_nd(variable.value, indices)),
 )
+
+
+@family.exact("ResourceGather")
+def gather(node: Node) -> Kernel | OnHost:
+    batch = node["batch_dims"]
+    if node["dtype"] in DTYPES:
+        return lambda variable, indices: indexing.gather(_value(node, variable), indices, batch, batch)
+
+    def by_position(variable: Cell, indices: Any) -> Any:
+        x = variable.value
+        return np.asarray(
+            x.flat[indexing.gather(np.arange(x.size).reshape(x.shape), indices, batch, batch)], x.dtype
+        )
+
+    return OnHost(by_position)
 
 
 @family.exact("AssignVariableOp")
 def assign(node: Node) -> Kernel:
     check = node["validate_shape"]
 
-    def run(variable: Variable, value: Array) -> None:
+    def run(variable: Any, value: Any) -> None:
         if check:
-            _check_shape(variable, value)
-        variable.value = value
+            require_shape("a variable's new value", value, _value(node, variable).shape)
+        _assign(variable, value)
 
     return run
 
@@ -73,24 +96,20 @@ def assign(node: Node) -> Kernel:
 def update(node: Node) -> Kernel:
     combine = arithmetic.binary_kernel("AddV2" if "Add" in node.type else "Sub", node["dtype"])
 
-    def run(variable: Variable, value: Array) -> None:
-        _check_shape(variable, value)
-        variable.value = combine(variable.value, value)
+    def run(variable: Any, change: Any) -> None:
+        old = _value(node, variable)
+        require_shape("a variable's change", change, old.shape)
+        _assign(variable, combine(old, change))
 
     return run
 
 
 @family.kernel("ResourceScatterAdd ResourceScatterSub ResourceScatterUpdate")
-def scatter(node: Node) -> Kernel:
+def scatter(node: Node) -> OnHost:
     how = indexing.SCATTERS[node.type.removeprefix("ResourceScatter")]
 
-    def run(variable: Variable, indices: Array, updates: Array) -> None:
+    def run(variable: Cell, indices: Any, updates: Any) -> None:
         updates = np.broadcast_to(updates, indices.shape + variable.value.shape[1:])
         variable.value = how(variable.value, indices[..., None], updates)
 
-    return run
-
-
-def _check_shape(variable: Variable, value: Array) -> None:
-    if value.shape != variable.value.shape:
-        raise ValueError(f"a variable of shape {variable.value.shape} cannot take shape {value.shape}")
+    return OnHost(run)

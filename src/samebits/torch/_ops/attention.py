@@ -3,17 +3,18 @@
 import torch
 from torch import Tensor
 
-from samebits import _core
-from samebits._ops.arrays import widen
+from samebits._ops import primitives
+from samebits._ops.attention import gradients
+from samebits._ops.table import Unsupported
 from samebits.torch import _internals
-from samebits.torch._table import Family, Unsupported, replaces
+from samebits.torch._table import ORDINARY_ROUTE, Family, replaces
 
 family = Family("attention")
 
 _MANY_SCORES = 1 << 22
 
 # nn.TransformerEncoder asks this of a padding mask before it notices the mode.
-family.exact("_nested_tensor_from_mask_left_aligned")
+family.stock("_nested_tensor_from_mask_left_aligned")
 
 
 @replaces(torch.nn.functional.scaled_dot_product_attention)
@@ -30,14 +31,14 @@ def long_attention(
 ) -> Tensor:
     """Keeps long sequences on the fused route. torch would widen a boolean mask, or hold all the scores."""
     if dropout_p or min(query.ndim, key.ndim) < 2 or query.shape[-2] * key.shape[-2] < _MANY_SCORES:
-        return NotImplemented
+        return ORDINARY_ROUTE
     shared = slice(-3 if enable_gqa else -2)
     if query.ndim > 4 or query.shape[shared] != key.shape[shared] or key.shape[:-1] != value.shape[:-1]:
-        return NotImplemented
+        return ORDINARY_ROUTE
     if attn_mask is not None and (is_causal or attn_mask.requires_grad or attn_mask.ndim > query.ndim):
-        return NotImplemented
+        return ORDINARY_ROUTE
     if not _internals.are_plain((query, key, value, attn_mask)):
-        return NotImplemented
+        return ORDINARY_ROUTE
     lead = (None,) * (4 - query.ndim)
     result, _ = _internals.fused_attention(
         query[lead], key[lead], value[lead], 0.0, is_causal, attn_mask=attn_mask, scale=scale
@@ -57,7 +58,7 @@ def attention(
 ) -> tuple[Tensor, Tensor]:
     if dropout_p:
         raise Unsupported("has no invariant kernel with dropout")
-    return _core.attention_with_log_sums(q, k, v, attn_mask, is_causal, scale)
+    return primitives.attention_with_log_sums(q, k, v, attn_mask, causal=is_causal, scale=scale)
 
 
 @family.kernel("_scaled_dot_product_flash_attention_for_cpu_backward")
@@ -73,9 +74,4 @@ def attention_backward(
     attn_mask: Tensor | None = None,
     scale: float | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    if k.shape[1] == q.shape[1]:
-        return _core.attention_backward(grad, q, k, v, attn_mask, is_causal, scale)
-    # The math route sums a group of heads in the compute type, and only then rounds.
-    dq, dk, dv = _core.attention_backward(grad, widen(q), widen(k), widen(v), attn_mask, is_causal, scale)
-    dk, dv = (_core.sum(d.unflatten(1, (k.shape[1], -1)), [2]) for d in (dk, dv))
-    return dq.to(q.dtype), dk.to(q.dtype), dv.to(q.dtype)
+    return gradients(grad, q, k, v, attn_mask, causal=is_causal, scale=scale)

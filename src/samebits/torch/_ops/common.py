@@ -2,18 +2,24 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Final, TypeAlias, cast
 
 import torch
 from torch import Tensor
 
-from samebits._core import DType
+from samebits._ops.arrays import DType
+from samebits._ops.graph import Value
+from samebits._ops.table import Handler, Unsupported
 from samebits.torch._bridge import CPU, FLOATS, HALVES
-from samebits.torch._table import Handler, Unsupported
+from samebits.torch._devices import require
+from samebits.torch._table import STOCK_IS_EXACT
 
 Number: TypeAlias = int | float | bool
 Operand: TypeAlias = Tensor | Number
 Dims: TypeAlias = Sequence[int] | int | None
+
+# `compile` runs the kernels' handlers on recorded values, which pass for tensors in all else.
+TENSORS: Final = cast("tuple[type[Tensor]]", (Tensor, Value))
 
 
 def unary(kernel: Callable[..., Tensor], x: Tensor, out: Tensor | None = None) -> Tensor:
@@ -28,29 +34,29 @@ def floating(x: Tensor) -> Tensor:
 def binary(
     kernel: Callable[..., Tensor], a: Any, b: Any, out: Tensor | None = None, always_float: bool = False
 ) -> Any:
-    """With torch's promotion. Gives NotImplemented for an integer result, which the stock op gets exactly."""
-    if isinstance(a, Tensor) and a.dtype in FLOATS:
+    """With torch's promotion. An integer result is left to the stock op."""
+    if isinstance(a, TENSORS) and a.dtype in FLOATS:
         kind = type(b)
-        if kind is float or kind is int or (isinstance(b, Tensor) and b.dtype is a.dtype):
+        if kind is float or kind is int or (isinstance(b, TENSORS) and b.dtype is a.dtype):
             return kernel(a, b, out=out)
     dtype = torch.result_type(a, b)
     if dtype.is_complex:
         raise Unsupported("has no invariant kernel for complex numbers")
     if dtype not in FLOATS:
         if not always_float:
-            return NotImplemented
+            return STOCK_IS_EXACT
         dtype = torch.get_default_dtype()
-    if not isinstance(a, Tensor) and not isinstance(b, Tensor):
+    if not isinstance(a, TENSORS) and not isinstance(b, TENSORS):
         a = torch.tensor(a, dtype=dtype, device=CPU)
     if dtype in HALVES:
         # Stock rounds an integer tensor to the half type only if it has several elements.
-        a, b = (x.to(dtype) if isinstance(x, Tensor) and x.dtype not in FLOATS else x for x in (a, b))
+        a, b = (x.to(dtype) if isinstance(x, TENSORS) and x.dtype not in FLOATS else x for x in (a, b))
     return kernel(a, b, out=out, dtype=FLOATS[dtype])
 
 
 def promoted(*operands: Any) -> torch.dtype:
     """The result type of an elementwise op on these, of which one at least is a floating tensor."""
-    floats = [x for x in operands if isinstance(x, Tensor) and x.dtype in FLOATS]
+    floats = [x for x in operands if isinstance(x, TENSORS) and x.dtype in FLOATS]
     return functools.reduce(torch.promote_types, [x.dtype for x in [x for x in floats if x.ndim] or floats])
 
 
@@ -119,13 +125,11 @@ def image_format(*tensors: Tensor) -> torch.memory_format:
     return torch.contiguous_format
 
 
-def along(values: Tensor, axis: int, ndim: int) -> Tensor:
-    """A vector, shaped to broadcast along one of `ndim` axes."""
-    return values.reshape(values.numel(), *[1] * (ndim - axis - 1))
-
-
 def check_range(indices: Tensor, low: int, size: int, what: str = "index") -> None:
-    if indices.numel():
+    if indices.is_cuda:
+        wide = indices.long()
+        require((wide >= low) & (wide < size), f"{what} is out of bounds for size {size}")
+    elif indices.numel():
         for value in (int(indices.min()), int(indices.max())):
             if not low <= value < size:
                 raise IndexError(f"{what} {value} is out of bounds for size {size}")

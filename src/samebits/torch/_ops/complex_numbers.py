@@ -7,8 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from samebits._ops.table import Unsupported
+from samebits.torch._bridge import CPU, HALVES, INTEGERS
+from samebits.torch._devices import upload
 from samebits.torch._ops.common import Dims, axes_of
-from samebits.torch._table import COMPLEX, Family, Unsupported
+from samebits.torch._table import COMPLEX, STOCK_IS_EXACT, Family
 
 family = Family("complex")
 
@@ -17,7 +20,7 @@ _DTYPES = (torch.complex64, torch.complex128)
 
 @family.kernel("abs sgn", integers=True)
 def _exact_unless_complex(x: Tensor) -> Tensor:
-    return NotImplemented
+    return STOCK_IS_EXACT
 
 
 @family.decomposition("polar")
@@ -29,9 +32,10 @@ def _parts(x: Any, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
     """A real x has no imaginary part, rather than one of zeros."""
     if dtype not in _DTYPES:
         raise Unsupported(f"has no invariant kernel for {dtype}")
+    device = x.device if isinstance(x, Tensor) else CPU
     if not (x.is_complex() if isinstance(x, Tensor) else isinstance(x, complex)):
-        return torch.as_tensor(x, dtype=dtype.to_real()), None
-    x = torch.as_tensor(x, dtype=dtype).resolve_conj()
+        return torch.as_tensor(x, dtype=dtype.to_real(), device=device), None
+    x = torch.as_tensor(x, dtype=dtype, device=device).resolve_conj()
     return x.real, x.imag
 
 
@@ -40,9 +44,25 @@ def _pair(a: Any, b: Any) -> tuple[Any, ...]:
     return (*_parts(a, dtype), *_parts(b, dtype))
 
 
+def _scaled(b: Any, alpha: Any, dtype: torch.dtype) -> Any:
+    """b * alpha, where integers cannot wrap around, and nothing is rounded below the result's precision."""
+    if isinstance(b, Tensor):
+        if isinstance(alpha, complex):
+            b = b.to(torch.promote_types(b.dtype, dtype))
+        elif dtype is torch.complex128 or torch.result_type(b, alpha) in INTEGERS:
+            b = b.to(torch.promote_types(b.dtype, torch.float64))
+        elif b.dtype in HALVES:
+            b = b.float()
+    return b * alpha
+
+
 def _add(a: Any, b: Any, alpha: Any = 1) -> Tensor:
-    p, q, r, s = _pair(a, b if alpha == 1 else b * alpha)
-    return torch.complex(p + r, s if q is None else q if s is None else q + s)
+    dtype = torch.result_type(a, b)
+    p, q = _parts(a, dtype)
+    r, s = _parts(b if alpha == 1 else _scaled(b, alpha, dtype), dtype)
+    imaginary: Any = s if q is None else q if s is None else q + s
+    real = p + r
+    return torch.complex(real, upload(imaginary, real.device))
 
 
 def _multiply(a: Any, b: Any) -> Tensor:

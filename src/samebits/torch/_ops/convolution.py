@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from samebits import _core
 from samebits._ops import convolution
 from samebits._ops.convolution import Geometry
 from samebits.torch._ops.common import image_format
@@ -46,11 +45,7 @@ def forward(
     geometry = _geometry(weight, stride, padding, dilation)
     if not transposed:
         return convolution.convolve(x, weight, bias, geometry, groups, _channels_last(x, weight))
-    axes = zip(x.shape[2:], weight.shape[2:], _per_axis(output_padding, weight), *geometry, strict=True)
-    sizes = [
-        (size - 1) * step + gap * (taps - 1) + 1 + extra - before - after
-        for size, taps, extra, step, gap, before, after in axes
-    ]
+    sizes = geometry.transposed_sizes(x.shape[2:], weight.shape[2:], _per_axis(output_padding, weight))
     if min(sizes) < 1:
         raise ValueError(
             f"an input of shape {list(x.shape)} gives an output of size {sizes}, which is too small"
@@ -75,15 +70,6 @@ def backward(
     wanted: Sequence[bool],
 ) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
     geometry, last = _geometry(weight, stride, padding, dilation), _channels_last(x, weight)
-    dx = dw = db = None
-    if wanted[0] and transposed:
-        dx = convolution.convolve(grad, weight, None, geometry, groups, last)
-        dx = dx[(..., *(slice(size) for size in x.shape[2:]))]  # output_padding can leave room for one more
-    elif wanted[0]:
-        dx = convolution.convolve_transposed(grad, weight, None, geometry, x.shape[2:], groups, last)
-    if wanted[1]:
-        source, target = (grad, x) if transposed else (x, grad)
-        dw = convolution.weight_gradient(source, target, geometry, weight.shape[2:], groups)
-    if wanted[2]:
-        db = _core.sum(grad, [0, *range(2, grad.ndim)])
-    return dx, dw, db
+    return convolution.gradients(
+        grad, x, weight, geometry, groups, transposed=transposed, channels_last=last, wanted=wanted
+    )

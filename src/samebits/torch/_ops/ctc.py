@@ -24,10 +24,10 @@ def _states(x: Tensor, targets: Tensor, steps: Tensor, lengths: Tensor, blank: i
         )
     if not 0 <= blank < x.shape[2] or steps.min() < 0 or steps.max() > len(x) or lengths.min() < 0:
         raise ValueError(f"the blank or a length is out of range for log_probs of shape {list(x.shape)}")
-    used = torch.arange(int(lengths.max())) < lengths[:, None]
+    used = torch.arange(int(lengths.max()), device=x.device) < lengths[:, None]
     if targets.shape[-1] < used.shape[1] or (targets.ndim == 1 and len(targets) != lengths.sum()):
         raise ValueError(f"targets of shape {list(targets.shape)} do not have the lengths {lengths.tolist()}")
-    states = torch.full((len(used), 2 * used.shape[1] + 1), blank)
+    states = torch.full((len(used), 2 * used.shape[1] + 1), blank, device=x.device)
     states[:, 1::2][used] = (targets if targets.ndim == 1 else targets[:, : used.shape[1]][used]).long()
     check_range(states, 0, x.shape[2], "Target")
     return states
@@ -40,7 +40,7 @@ def _shifted(x: Tensor, places: int, fill: float) -> Tensor:
 def _paths(emitted: Tensor, states: Tensor) -> Tensor:
     """[steps + 1, rows, states]: the log probability of being in each state after so many steps."""
     may_skip = states != _shifted(states, 2, -1)
-    history = [torch.full(states.shape, -math.inf, dtype=torch.float64)]
+    history = [emitted.new_full(states.shape, -math.inf)]
     history[0][:, 0] = 0
     for step in emitted:
         stay = history[-1]
@@ -54,7 +54,7 @@ def _emitted(x: Tensor, states: Tensor) -> Tensor:
 
 
 def _log_likelihood(paths: Tensor, steps: Tensor, lengths: Tensor) -> Tensor:
-    final, ends = paths[steps, torch.arange(len(steps))], 2 * lengths[:, None]
+    final, ends = paths[steps, torch.arange(len(steps), device=paths.device)], 2 * lengths[:, None]
     return final.logaddexp(_shifted(final, 1, -math.inf)).gather(1, ends)[:, 0]
 
 
@@ -67,7 +67,7 @@ def ctc_loss(
     blank: int = 0,
     zero_infinity: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    steps, lengths = torch.as_tensor(steps).long(), torch.as_tensor(lengths).long()
+    steps, lengths = (torch.as_tensor(counts, device=x.device).long() for counts in (steps, lengths))
     states = _states(x, targets, steps, lengths, blank)
     paths = _paths(_emitted(x, states), states)
     return -_log_likelihood(paths, steps, lengths).to(x.dtype), paths
@@ -86,12 +86,12 @@ def ctc_loss_backward(
     zero_infinity: bool = False,
 ) -> Tensor:
     """As in stock torch, this assumes that x came from `log_softmax`."""
-    steps, lengths = torch.as_tensor(steps).long(), torch.as_tensor(lengths).long()
+    steps, lengths = (torch.as_tensor(counts, device=x.device).long() for counts in (steps, lengths))
     states = _states(x, targets, steps, lengths, blank)
     emitted = _emitted(x, states)
     # The backward recursion is the forward one, with each row's steps and states turned round.
-    step_from_end = (steps - 1 - torch.arange(len(x))[:, None])[:, :, None]
-    state_from_end = 2 * lengths[:, None] - torch.arange(states.shape[1])
+    step_from_end = (steps - 1 - torch.arange(len(x), device=x.device)[:, None])[:, :, None]
+    state_from_end = 2 * lengths[:, None] - torch.arange(states.shape[1], device=x.device)
 
     def turned(values: Tensor) -> Tensor:
         values = values.gather(0, step_from_end.clamp_min(0).expand(values.shape))

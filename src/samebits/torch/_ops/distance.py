@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from samebits.torch._ops.common import rounded_once
-from samebits.torch._table import Family, replaces
+from samebits.torch._table import ORDINARY_ROUTE, Family, replaces
 
 family = Family("distance")
 
@@ -21,7 +21,7 @@ _TRUSTED_SHARE = 2.0**-20
 def _without_shape_switch(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "") -> Tensor:
     """Past 25 rows, torch would switch to a route with another gradient formula."""
     if compute_mode not in ("", "use_mm_for_euclid_dist_if_necessary", "use_mm_for_euclid_dist"):
-        return NotImplemented
+        return ORDINARY_ROUTE
     return torch.cdist(x1, x2, p, "donot_use_mm_for_euclid_dist")
 
 
@@ -67,7 +67,10 @@ def cdist(a: Tensor, b: Tensor, p: float, mode: Any = None) -> Tensor:
         return _by_products(a, b)
     result = a.new_zeros(*a.shape[:-1], b.shape[-2])
     for rows, gaps in _gaps(a, b) if a.shape[-1] else ():
-        result[..., rows, :] = torch.linalg.vector_norm(gaps, p, -1)
+        # Unlike the 0-norm, the count of differences keeps a NaN.
+        result[..., rows, :] = (
+            torch.linalg.vector_norm(gaps, p, -1) if p else gaps.abs().ceil().clamp_max(1).sum(-1)
+        )
     return result
 
 
@@ -94,7 +97,7 @@ def cdist_backward(grad: Tensor, a: Tensor, b: Tensor, p: float, distances: Tens
 
 
 def _above_diagonal(x: Tensor) -> Tensor:
-    return torch.ones(len(x), len(x), dtype=torch.bool).triu(1)
+    return x.new_ones(len(x), len(x), dtype=torch.bool).triu(1)
 
 
 @family.decomposition("_pdist_forward")

@@ -1,14 +1,16 @@
-"""Embeddings' gradients, and bags. Rows add in the order in which their indices come."""
+"""Embeddings' gradients, and bags. A bag's rows add in the order in which their indices come."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from samebits import _core
+from samebits._ops import embedding
+from samebits._ops.table import Unsupported
+from samebits.torch._devices import require
 from samebits.torch._ops.common import check_range, rounded_once, widen
-from samebits.torch._ops.spreading import gather_back
-from samebits.torch._table import Family, Unsupported
+from samebits.torch._ops.norm import limit_norms
+from samebits.torch._table import Family
 
 family = Family("embedding")
 
@@ -17,20 +19,15 @@ _SUM, _MEAN, _MAX = range(3)
 
 @family.kernel("embedding_dense_backward")
 def embedding_backward(grad: Tensor, indices: Tensor, rows: int, padding: int, by_frequency: bool) -> Tensor:
-    indices = indices.reshape(-1).long()
-    result = gather_back(grad.reshape(len(indices), grad.shape[-1]), 0, indices, rows)
-    if by_frequency:
-        _core.divide(result, torch.bincount(indices, minlength=rows).clamp_min(1)[:, None], result)
-    if padding >= 0:
-        result[padding] = 0
-    return result
+    skipped = padding if padding >= 0 else None
+    return embedding.gradient(grad, indices, rows, padding=skipped, by_frequency=by_frequency)
 
 
 @family.decomposition("embedding_renorm_")
 def renorm_rows(weight: Tensor, indices: Tensor, limit: float, order: float) -> Tensor:
     check_range(indices, -len(weight), len(weight))
     used = (indices.long() % len(weight)).unique()
-    return weight.index_copy_(0, used, weight[used].renorm(order, 0, limit))
+    return weight.index_copy_(0, used, limit_norms(weight[used], order, 0, limit))
 
 
 @family.decomposition("_embedding_bag _embedding_bag_forward_only")
@@ -50,19 +47,25 @@ def bag(
     count = len(offsets) - last_offset
     if weight.ndim != 2 or indices.ndim != 1 or count < 0 or (factors is not None and mode != _SUM):
         raise ValueError("expected a 2-d weight, 1-d indices, and per_sample_weights only with mode='sum'")
-    if len(offsets) and (offsets[0] != 0 or offsets[-1] > len(indices) or (offsets.diff() < 0).any()):
-        raise ValueError(f"offsets must rise from 0 to at most the {len(indices)} indices")
-    bags = torch.searchsorted(offsets.contiguous(), torch.arange(len(indices)), right=True) - 1
+    if len(offsets):
+        rises = (offsets[0] == 0) & (offsets[-1] <= len(indices)) & (offsets.diff() >= 0).all()
+        require(rises, f"offsets must rise from 0 to at most the {len(indices)} indices")
+    positions = torch.arange(len(indices), device=indices.device)
+    bags = torch.searchsorted(offsets.contiguous(), positions, right=True) - 1
     bags = bags.masked_fill((indices == padding) | (bags < 0), count)
-    sizes = torch.bincount(bags, minlength=count + 1)[:count]
+    if bags.is_cuda:  # where `bincount` makes the host wait
+        sizes = bags.new_zeros(count + 1).scatter_add_(0, bags, torch.ones_like(bags))[:count]
+    else:
+        sizes = torch.bincount(bags, minlength=count + 1)[:count]
     rows = widen(weight.index_select(0, indices))
     result = rows.new_zeros(count + 1, weight.shape[1])
     winners = sizes.clone()
     if mode == _MAX:
         places = bags[:, None].expand(rows.shape)
         result.scatter_reduce_(0, places, rows, "amax", include_self=False)
-        candidates = torch.where(rows == result[bags], torch.arange(len(rows))[:, None], len(rows))
-        first = torch.full(result.shape, len(rows)).scatter_reduce_(0, places, candidates, "amin")
+        is_largest = (rows == result[bags]) | rows.isnan()
+        candidates = torch.where(is_largest, positions[:, None], len(rows))
+        first = positions.new_full(result.shape, len(rows)).scatter_reduce_(0, places, candidates, "amin")
         winners = torch.cat([indices, indices.new_zeros(1)])[first[:count]]
     else:
         result.index_add_(0, bags, rows if factors is None else rows * factors.reshape(len(rows), 1))

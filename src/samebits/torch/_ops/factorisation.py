@@ -35,7 +35,7 @@ def qr(x: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
     r = r[..., :kept, :].triu().to(x.dtype)
     if mode == "r":
         return x.new_empty(0), r
-    q = torch.eye(rows, kept, dtype=torch.float64).expand(*x.shape[:-2], rows, kept).clone()
+    q = torch.eye(rows, kept, dtype=torch.float64, device=x.device).expand(*x.shape[:-2], rows, kept).clone()
     for j in reversed(range(steps)):
         _reflect(q[..., j:, j:], *reflections[j])
     return q.to(x.dtype), r

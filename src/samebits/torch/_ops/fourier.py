@@ -10,7 +10,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from samebits.torch._table import COMPLEX, Family, Unsupported
+from samebits._ops.table import Unsupported
+from samebits.torch._table import COMPLEX, Family
 
 family = Family("fourier")
 
@@ -18,9 +19,10 @@ _LONGEST_UNSPLIT = 512
 _LARGEST_PRIME = 2048  # its matrix takes 128 MiB
 
 
-def _roots(exponents: Tensor, size: int) -> Tensor:
-    """exp(-2 pi i exponents / size), exact on the axes."""
-    turns = torch.arange(size)
+def _roots(rows: int, columns: int, size: int, device: torch.device) -> Tensor:
+    """exp(-2 pi i row column / size), exact on the axes."""
+    turns = torch.arange(size, device=device)
+    exponents = turns[:rows, None] * turns[:columns]
     angles = turns.double() * (-2 * math.pi / size)
     parts = torch.stack([angles.cos(), angles.sin()], -1)
     parts = parts.where(4 * turns[:, None] % size != 0, parts.round())
@@ -28,9 +30,9 @@ def _roots(exponents: Tensor, size: int) -> Tensor:
 
 
 @functools.lru_cache(maxsize=4)
-def _matrix(size: int) -> Tensor:
+def _matrix(size: int, device: torch.device) -> Tensor:
     """The transform, on interleaved real and imaginary parts."""
-    roots = torch.view_as_real(_roots(torch.arange(size)[:, None] * torch.arange(size), size))
+    roots = torch.view_as_real(_roots(size, size, size, device))
     turned = torch.stack([-roots[..., 1], roots[..., 0]], -1)
     return torch.stack([roots, turned], 1).view(2 * size, 2 * size)
 
@@ -43,11 +45,12 @@ def _transform(x: Tensor, kept: int | None = None) -> Tensor:
     if short > 1:
         long = size // short
         columns = _transform(x.unflatten(-1, (long, short)).mT)
-        twisted = columns * _roots(torch.arange(short)[:, None] * torch.arange(long), size)
+        twisted = columns * _roots(short, long, size, x.device)
         return _transform(twisted.mT).mT.flatten(-2)[..., :kept]
     if size > _LARGEST_PRIME:
         raise Unsupported(f"has no invariant kernel for a length with a prime factor above {_LARGEST_PRIME}")
-    matrix = _matrix(size)[:, : 2 * kept]
+    # On a GPU, a kept matrix could be read on another stream before it has been written.
+    matrix = (_matrix if x.is_cpu else _matrix.__wrapped__)(size, x.device)[:, : 2 * kept]
     parts = torch.view_as_real(x).flatten(-2) @ matrix if x.is_complex() else x @ matrix[::2]
     return torch.view_as_complex(parts.unflatten(-1, (kept, 2)).contiguous())
 

@@ -1,101 +1,95 @@
 """Losses and their gradients. Each works in the compute type and rounds once."""
 
+import functools
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from samebits.torch._ops.common import along, check_range, rounded_once, widen
-from samebits.torch._table import Family, Handler
+from samebits._ops import arrays, loss
+from samebits._ops.arrays import along
+from samebits._ops.loss import Reduction, reduced, spread, weighted
+from samebits._ops.table import Handler
+from samebits.torch._bridge import FLOATS
+from samebits.torch._devices import require
+from samebits.torch._ops.common import check_range, core_type, rounded_once, widen
+from samebits.torch._table import Family
 
 family = Family("loss")
 
-_NONE, _MEAN, _SUM = range(3)
+_MEAN = Reduction.MEAN
 
 
-def _loss(names: str) -> Handler:
+def _loss(names: str, *, typed_as: int | None = None, spelled_in_torch: bool = False) -> Handler:
+    """Rounds the result to the promoted dtype. Some of stock's losses go on to the dtype of one argument."""
+
+    def register(handler: Handler) -> Handler:
+        @functools.wraps(handler)
+        def run(*args: Any) -> Tensor:
+            result = arrays.cast(handler(*args), core_type(*args))
+            dtype = None if typed_as is None else FLOATS.get(args[typed_as].dtype)
+            return result if dtype is None else arrays.cast(result, dtype)
+
+        return (family.decomposition if spelled_in_torch else family.kernel)(names)(run)
+
+    return register
+
+
+def _margin_loss(names: str) -> Handler:
     return lambda handler: family.decomposition(names)(rounded_once(handler))
-
-
-def _reduced(terms: Tensor, reduction: int) -> Tensor:
-    return terms if reduction == _NONE else terms.mean() if reduction == _MEAN else terms.sum()
-
-
-def _spread(grad: Tensor, slopes: Tensor, reduction: int, count: int | None = None) -> Tensor:
-    """The gradient of `_reduced`, times each term's slope."""
-    return slopes * (grad / (slopes.numel() if count is None else count) if reduction == _MEAN else grad)
-
-
-def _weighted(terms: Tensor, weight: Tensor | None) -> Tensor:
-    return terms if weight is None else terms * weight
 
 
 @_loss("mse_loss")
 def mse(x: Tensor, target: Tensor, reduction: int = _MEAN) -> Tensor:
-    return _reduced((x - target).square(), reduction)
+    return reduced(loss.squared_error(x, target), reduction)
 
 
-@_loss("mse_loss_backward")
-def mse_backward(grad: Tensor, x: Tensor, target: Tensor, reduction: int) -> Tensor:
-    return _spread(grad * 2, x - target, reduction)
+_loss("mse_loss_backward")(loss.squared_error_gradient)
 
 
 @_loss("smooth_l1_loss")
 def smooth_l1(x: Tensor, target: Tensor, reduction: int = _MEAN, beta: float = 1.0) -> Tensor:
     if beta < 0:
         raise ValueError(f"beta cannot be negative, as {beta} is")
-    gap = (x - target).abs()
-    return _reduced(torch.where(gap < beta, 0.5 * gap * gap / beta, gap - 0.5 * beta), reduction)
+    return reduced(loss.smooth_l1(x, target, beta), reduction)
 
 
 @_loss("smooth_l1_loss_backward")
 def smooth_l1_backward(grad: Tensor, x: Tensor, target: Tensor, reduction: int, beta: float) -> Tensor:
-    return _spread(grad, ((x - target) / beta).clamp(-1, 1) if beta else (x - target).sign(), reduction)
+    return spread(grad, loss.smooth_l1_slopes(x, target, beta), reduction)
 
 
-@_loss("huber_loss")
+@_loss("huber_loss", typed_as=0)
 def huber(x: Tensor, target: Tensor, reduction: int = _MEAN, delta: float = 1.0) -> Tensor:
     if not delta > 0:
         raise ValueError(f"delta must be positive, not {delta}")
-    gap = (x - target).abs()
-    return _reduced(torch.where(gap < delta, 0.5 * gap * gap, delta * (gap - 0.5 * delta)), reduction)
+    return reduced(loss.huber(x, target, delta), reduction)
 
 
 @_loss("huber_loss_backward")
 def huber_backward(grad: Tensor, x: Tensor, target: Tensor, reduction: int, delta: float) -> Tensor:
-    return _spread(grad, (x - target).clamp(-delta, delta), reduction)
+    return spread(grad, loss.huber_slopes(x, target, delta), reduction)
 
 
-@_loss("soft_margin_loss")
-def soft_margin(x: Tensor, target: Tensor, reduction: int = _MEAN) -> Tensor:
-    return _reduced(-F.logsigmoid(x * target), reduction)
-
-
-@_loss("soft_margin_loss_backward")
-def soft_margin_backward(grad: Tensor, x: Tensor, target: Tensor, reduction: int) -> Tensor:
-    return _spread(grad, -target * (-x * target).sigmoid(), reduction)
-
-
-@_loss("binary_cross_entropy")
+@_loss("binary_cross_entropy", typed_as=0)
 def binary_cross_entropy(
     p: Tensor, target: Tensor, weight: Tensor | None = None, reduction: int = _MEAN
 ) -> Tensor:
     for name, values in (("input", p), ("target", target)):
-        if not ((values >= 0) & (values <= 1)).all():
-            raise ValueError(f"all elements of {name} should be between 0 and 1")
-    target = target.reshape(p.shape)
-    terms = (target - 1) * (-p).log1p().clamp_min(-100) - target * p.log().clamp_min(-100)
-    return _reduced(_weighted(terms, weight), reduction)
+        require((values >= 0) & (values <= 1), f"all elements of {name} should be between 0 and 1")
+    return reduced(weighted(loss.binary_cross_entropy(p, target.reshape(p.shape)), weight), reduction)
 
 
 @_loss("binary_cross_entropy_backward")
 def binary_cross_entropy_backward(
     grad: Tensor, p: Tensor, target: Tensor, weight: Tensor | None = None, reduction: int = _MEAN
 ) -> Tensor:
-    slopes = (p - target.reshape(p.shape)) / ((1 - p) * p).clamp_min(1e-12)
-    return _spread(grad, _weighted(slopes, weight), reduction)
+    slopes = loss.binary_cross_entropy_slopes(p, target.reshape(p.shape))
+    return spread(grad, weighted(slopes, weight), reduction)
 
 
-@_loss("binary_cross_entropy_with_logits")
+@_loss("binary_cross_entropy_with_logits", typed_as=1)
 def binary_cross_entropy_with_logits(
     x: Tensor,
     target: Tensor,
@@ -103,16 +97,16 @@ def binary_cross_entropy_with_logits(
     positive_weight: Tensor | None = None,
     reduction: int = _MEAN,
 ) -> Tensor:
-    log_p = F.logsigmoid(x)
-    if positive_weight is not None:
-        log_p = log_p * ((positive_weight - 1) * target + 1)
-    return _reduced(_weighted((1 - target) * x - log_p, weight), reduction)
+    if x.dtype not in FLOATS or torch.bool in (target.dtype, getattr(positive_weight, "dtype", None)):
+        raise TypeError(f"expected floating logits and no booleans, not {x.dtype} and {target.dtype}")
+    terms = loss.binary_cross_entropy_with_logits(x, target, positive_weight)
+    return reduced(weighted(terms, weight), reduction)
 
 
-def _classes(
+def _checked_classes(
     x: Tensor, target: Tensor, weight: Tensor | None, ignored: int | None
-) -> tuple[int, Tensor, Tensor, Tensor]:
-    """The class axis and, each with that axis kept, the targets, which of them count, and their weights."""
+) -> tuple[Tensor, int]:
+    """The targets, one for each row along the class axis, and that axis."""
     axis = min(1, x.ndim - 1)
     if x.ndim == 1 and target.numel() == 1:
         target = target.reshape(())
@@ -124,26 +118,20 @@ def _classes(
         raise TypeError(f"expected a target of dtype Long or Byte, not {target.dtype}")
     if weight is not None and weight.shape != (x.shape[axis],):
         raise ValueError(f"expected one weight for each of {x.shape[axis]} classes, not {list(weight.shape)}")
-    target = target.long().unsqueeze(axis)
-    counts = torch.ones_like(target, dtype=torch.bool) if ignored is None else target != ignored
-    target = target.where(counts, 0)
-    check_range(target, 0, x.shape[axis], "Target")
-    return axis, target, counts, counts.to(x.dtype) if weight is None else weight[target].where(counts, 0)
+    target = target.long()
+    check_range(target if ignored is None else target.where(target != ignored, 0), 0, x.shape[axis], "Target")
+    return target, axis
 
 
-@family.decomposition("nll_loss_forward nll_loss2d_forward")
+@family.kernel("nll_loss_forward nll_loss2d_forward")
 def nll(
     x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignored: int
 ) -> tuple[Tensor, Tensor]:
-    """The total weight stays in the compute type: bfloat16 cannot count past 256."""
-    axis, target, counts, weights = _classes(x, target, weight, ignored)
-    terms = (-widen(x.gather(axis, target)) * weights).where(counts, 0).squeeze(axis)
-    total = widen(weights).sum()
-    result = terms.contiguous() if reduction == _NONE else terms.sum()
-    return (result / total if reduction == _MEAN else result).to(x.dtype), total
+    target, axis = _checked_classes(x, target, weight, ignored)
+    return loss.negative_log_likelihood(x, target, axis, weight=weight, reduction=reduction, ignored=ignored)
 
 
-@family.decomposition("nll_loss_backward nll_loss2d_backward")
+@family.kernel("nll_loss_backward nll_loss2d_backward")
 def nll_backward(
     grad: Tensor,
     x: Tensor,
@@ -153,10 +141,25 @@ def nll_backward(
     ignored: int,
     total: Tensor,
 ) -> Tensor:
-    axis, target, counts, weights = _classes(x, target, weight, ignored)
-    grad = widen(grad).reshape(target.shape if reduction == _NONE else ())
-    slopes = (-(grad / total if reduction == _MEAN else grad) * widen(weights)).where(counts, 0)
-    return x.new_zeros(x.shape).scatter_(axis, target, slopes.to(x.dtype))
+    target, axis = _checked_classes(x, target, weight, ignored)
+    return loss.negative_log_likelihood_gradient(
+        grad, x, target, axis, total, weight=weight, reduction=reduction, ignored=ignored
+    )
+
+
+@_loss("soft_margin_loss", typed_as=0, spelled_in_torch=True)
+def soft_margin(x: Tensor, target: Tensor, reduction: int = _MEAN) -> Tensor:
+    return reduced(-F.logsigmoid(widen(x) * widen(target)), reduction)
+
+
+@_margin_loss("soft_margin_loss_backward")
+def soft_margin_backward(grad: Tensor, x: Tensor, target: Tensor, reduction: int) -> Tensor:
+    return spread(grad, -target * (-x * target).sigmoid(), reduction)
+
+
+def _hinge(margins: Tensor) -> Tensor:
+    """As in stock, a NaN is no violation of the margin."""
+    return margins.where(margins > 0, 0)
 
 
 def _margins(
@@ -165,11 +168,12 @@ def _margins(
     if power not in (1, 2) or x.ndim > 2:
         raise ValueError(f"expected p of 1 or 2 and at most two dimensions, not {power} and {list(x.shape)}")
     x = torch.atleast_2d(x)
-    _, target, _, weights = _classes(x, target.reshape(-1), weight, None)
-    return (margin - x.gather(1, target) + x).relu().scatter(1, target, 0), target, weights / x.shape[1]
+    target = _checked_classes(x, target.reshape(-1), weight, None)[0][:, None]
+    weights = x.new_ones(target.shape) if weight is None else weight[target]
+    return _hinge(margin - x.gather(1, target) + x).scatter(1, target, 0), target, weights / x.shape[1]
 
 
-@_loss("multi_margin_loss")
+@_margin_loss("multi_margin_loss")
 def multi_margin(
     x: Tensor,
     target: Tensor,
@@ -180,10 +184,10 @@ def multi_margin(
 ) -> Tensor:
     margins, _, weights = _margins(x, target, power, margin, weight)
     terms = (margins**power).sum(1) * weights[:, 0]
-    return _reduced(terms if target.ndim else terms[0], reduction)
+    return reduced(terms if target.ndim else terms[0], reduction)
 
 
-@_loss("multi_margin_loss_backward")
+@_margin_loss("multi_margin_loss_backward")
 def multi_margin_backward(
     grad: Tensor,
     x: Tensor,
@@ -196,7 +200,7 @@ def multi_margin_backward(
     margins, target, weights = _margins(x, target, power, margin, weight)
     slopes = (margins.sign() if power == 1 else 2 * margins) * weights
     slopes = slopes.scatter(1, target, -slopes.sum(1, keepdim=True))
-    return _spread(along(grad, 0, 2), slopes, reduction, len(slopes)).view(x.shape)
+    return spread(along(grad, 0, 2), slopes, reduction, len(slopes)).view(x.shape)
 
 
 def _label_margins(x: Tensor, target: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -211,20 +215,20 @@ def _label_margins(x: Tensor, target: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     longest = int(listed.any(0).sum())
     listed, labels = listed[:, :longest], target[:, :longest].clamp_min(0)
     is_label = torch.zeros_like(target).scatter_add(1, labels, listed.long()) > 0
-    margins = (1 - x.gather(1, labels)[:, :, None] + x[:, None]).relu()
+    margins = _hinge(1 - x.gather(1, labels)[:, :, None] + x[:, None])
     return margins.where(listed[:, :, None] & ~is_label[:, None], 0), labels, is_label
 
 
-@_loss("multilabel_margin_loss_forward")
+@_margin_loss("multilabel_margin_loss_forward")
 def multilabel_margin(x: Tensor, target: Tensor, reduction: int) -> tuple[Tensor, Tensor]:
     margins, _, is_label = _label_margins(x, target)
     terms = margins.sum((1, 2)) / margins.shape[2]
-    return _reduced(terms if x.ndim == 2 else terms[0], reduction), is_label.to(x.dtype).reshape(target.shape)
+    return reduced(terms if x.ndim == 2 else terms[0], reduction), is_label.to(x.dtype).reshape(target.shape)
 
 
-@_loss("multilabel_margin_loss_backward")
+@_margin_loss("multilabel_margin_loss_backward")
 def multilabel_margin_backward(grad: Tensor, x: Tensor, target: Tensor, reduction: int, _: Tensor) -> Tensor:
     margins, labels, _ = _label_margins(x, target)
     active = margins.sign()
     slopes = active.sum(1).scatter_add(1, labels, -active.sum(2)) / margins.shape[2]
-    return _spread(along(grad, 0, 2), slopes, reduction, len(slopes)).reshape(x.shape)
+    return spread(along(grad, 0, 2), slopes, reduction, len(slopes)).reshape(x.shape)

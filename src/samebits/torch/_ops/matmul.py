@@ -10,21 +10,26 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits import _core
+from samebits._ops import matmul, primitives
+from samebits._ops.table import Unsupported
 from samebits.torch import _internals
 from samebits.torch._ops.common import Number, axes_of, promoted
-from samebits.torch._table import Family, Unsupported, replaces
+from samebits.torch._table import ORDINARY_ROUTE, Family, replaces
 
 family = Family("matmul")
 
 
-def _product(a: Tensor, b: Tensor, ranks: tuple[int, int], bias: Tensor | None = None) -> Tensor:
+def _misfit(a: Tensor, b: Tensor, ranks: tuple[int, int]) -> ValueError:
+    return ValueError(
+        f"expected a {ranks[0]}-d and a {ranks[1]}-d tensor that match, "
+        f"not {list(a.shape)} and {list(b.shape)}"
+    )
+
+
+def _product(a: Tensor, b: Tensor, ranks: tuple[int, int]) -> Tensor:
     if (a.ndim, b.ndim) != ranks or (a.ndim == 3 and a.shape[0] != b.shape[0]):
-        raise ValueError(
-            f"expected a {ranks[0]}-d and a {ranks[1]}-d tensor that match, "
-            f"not {list(a.shape)} and {list(b.shape)}"
-        )
-    return _core.matmul(a, b, bias)
+        raise _misfit(a, b, ranks)
+    return primitives.matmul(a, b)
 
 
 def _add_product(
@@ -32,15 +37,13 @@ def _add_product(
 ) -> Tensor:
     if x.dtype is not a.dtype:
         raise TypeError(f"the tensors must have one dtype, not {x.dtype} and {a.dtype}")
+    if (a.ndim, b.ndim) != ranks or (a.ndim == 3 and a.shape[0] != b.shape[0]):
+        raise _misfit(a, b, ranks)
     if alpha == 1 and beta == 1 and b.ndim > 1 and x.shape == b.shape[-1:]:
-        return _product(a, b, ranks, x)
-    result = _product(a, b, ranks)
-    if alpha != 1:
-        _core.multiply(result, alpha, result)
+        return primitives.matmul(a, b, bias=x)
+    result = matmul.add_product(x, a, b, beta, alpha)
     if beta == 0:
         x.expand(result.shape)  # torch then ignores x's values, even NaN, but still checks its shape
-    else:
-        _core.add(result, x if beta == 1 else _core.multiply(x, beta), result)
     return result
 
 
@@ -123,8 +126,9 @@ def grouped_mm(
 
 @family.decomposition("addr")
 def addr(x: Tensor, a: Tensor, b: Tensor, beta: Number = 1, alpha: Number = 1) -> Tensor:
-    outer = torch.outer(a, b).to(promoted(x, a, b)) * alpha
-    x = x.expand(outer.shape)
+    dtype = promoted(torch.atleast_1d(x), a, b)
+    outer = torch.outer(a.to(dtype), b.to(dtype)) * alpha
+    x = x.to(dtype).expand(outer.shape)
     return outer if beta == 0 else outer + x * beta
 
 
@@ -149,10 +153,11 @@ def _contract(a: Tensor, b: Tensor, a_dims: Sequence[int], b_dims: Sequence[int]
     sizes = [a.shape[dim] for dim in a_dims]
     if (
         not sizes
+        or 0 in sizes
         or sizes != [b.shape[dim] for dim in b_dims]
         or not a.numel() == b.numel() == math.prod(sizes)
     ):
-        return NotImplemented
+        return ORDINARY_ROUTE
     left, right = (
         x.movedim(dims, list(range(len(dims)))).reshape(-1) for x, dims in ((a, a_dims), (b, b_dims))
     )
@@ -160,7 +165,7 @@ def _contract(a: Tensor, b: Tensor, a_dims: Sequence[int], b_dims: Sequence[int]
 
 
 def _into(out: Tensor | None, result: Tensor) -> Tensor:
-    return result if out is None or result is NotImplemented else out.resize_(result.shape).copy_(result)
+    return result if out is None or result is ORDINARY_ROUTE else out.resize_(result.shape).copy_(result)
 
 
 @replaces(torch.tensordot)
@@ -181,8 +186,11 @@ def inner(input: Tensor, other: Tensor, out: Tensor | None = None) -> Tensor:
 def multi_dot(tensors: Sequence[Tensor], out: Tensor | None = None) -> Tensor:
     """Left to right. torch would pick the order by shape, so by batch size."""
     if len(tensors) < 3 or any(x.ndim != 2 for x in tensors[1:-1]):
-        return NotImplemented
-    return torch.linalg.multi_dot([functools.reduce(torch.matmul, tensors[:-1]), tensors[-1]], out=out)
+        return ORDINARY_ROUTE
+    product, last = functools.reduce(torch.matmul, tensors[:-1]), tensors[-1]
+    if last.dtype is tensors[0].dtype:  # autocast may have narrowed the product
+        last = last.to(product.dtype)
+    return torch.linalg.multi_dot([product, last], out=out)
 
 
 @replaces(torch.chain_matmul)
@@ -194,7 +202,7 @@ def chain_matmul(*matrices: Tensor, out: Tensor | None = None) -> Tensor:
 def einsum(equation: Any, *operands: Any) -> Tensor:
     """Left to right. With opt_einsum installed, torch would pick the order by shape, so by batch size."""
     if not isinstance(equation, str):
-        return NotImplemented
+        return ORDINARY_ROUTE
     if len(operands) == 1 and isinstance(operands[0], list | tuple):
         operands = tuple(operands[0])
     return _internals.einsum_left_to_right(equation, operands)

@@ -2,24 +2,19 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from samebits import _core
-from samebits._core import DType
-from samebits._ops import norm, reduce
-from samebits._ops.arrays import cast
-from samebits._ops.formula import formula
-from samebits.torch._bridge import FLOATS, HALVES
-from samebits.torch._ops.common import axis_of, image_format, rounded_once
+from samebits._ops import norm, primitives, reduce
+from samebits._ops.graph import Value
+from samebits._ops.norm import Gradients
+from samebits.torch._bridge import FLOATS
+from samebits.torch._ops.common import axis_of, core_type, image_format, rounded_once
 from samebits.torch._table import Family
 
 family = Family("norm")
-
-_Gradients: TypeAlias = tuple[Tensor | None, Tensor | None, Tensor | None]
 
 
 @family.kernel("native_layer_norm")
@@ -40,29 +35,8 @@ def layer_norm(
             f"normalized_shape {list(shape)} does not match the input {list(x.shape)}, weight or bias"
         )
     if len(shape) == 1:
-        return _core.layer_norm_with_statistics(x, weight, bias, eps)
-    weight, bias = (None if p is None else p.reshape(-1) for p in (weight, bias))
-    y, mean, scale = _core.layer_norm_with_statistics(
-        x.reshape(*x.shape[:outer], math.prod(shape)), weight, bias, eps
-    )
-    kept = (*x.shape[:outer], *[1] * len(shape))
-    return y.view(x.shape), mean.view(kept), scale.view(kept)
-
-
-def _parameter_gradients(
-    grad: Tensor,
-    x: Tensor,
-    statistics: Sequence[Tensor],
-    weight: Tensor | None,
-    axes: Sequence[int],
-    wanted: Sequence[bool],
-) -> tuple[Tensor | None, Tensor | None]:
-    """Of the weight and the bias, which lie across `axes`."""
-    dtype = FLOATS[(x if weight is None else weight).dtype]
-    return (
-        _core.sum(norm.weight_terms(grad, x, *statistics), axes, False, dtype) if wanted[1] else None,
-        _core.sum(grad, axes, False, dtype) if wanted[2] else None,
-    )
+        return primitives.layer_norm_with_statistics(x, weight, bias, eps)
+    return norm.layer_norm(x, len(shape), weight, bias, eps)
 
 
 @family.kernel("native_layer_norm_backward")
@@ -75,18 +49,31 @@ def layer_norm_backward(
     weight: Tensor | None,
     bias: Tensor | None,
     wanted: Sequence[bool],
-) -> _Gradients:
+) -> Gradients[Tensor]:
     outer = x.ndim - len(shape)
-    dx = None
-    if wanted[0]:
-        dx = norm.input_gradient(grad, x, centre, scale, weight, range(outer, x.ndim), x.new_empty(x.shape))
-    return dx, *_parameter_gradients(
-        grad, x, (centre, scale), bias if weight is None else weight, range(outer), wanted
+    parameter = bias if weight is None else weight
+    return norm.gradients(
+        grad,
+        x,
+        centre,
+        scale,
+        weight,
+        axes=range(outer, x.ndim),
+        shared_axes=range(outer),
+        dtype=None if parameter is None else FLOATS[parameter.dtype],
+        wanted=wanted,
+        out=x.new_empty(x.shape) if wanted[0] else None,
     )
 
 
-def _like_image(x: Tensor) -> Tensor:
-    return torch.empty_like(x, memory_format=image_format(x))
+def _room_like(x: Tensor, wanted: bool = True) -> Tensor | None:
+    """For a result in an image's layout. A plan finds room by itself."""
+    return torch.empty_like(x, memory_format=image_format(x)) if wanted and not isinstance(x, Value) else None
+
+
+def _filled(room: Tensor | None, result: Tensor | None, x: Tensor) -> Any:
+    """The result in x's shape, after it was written to a view of the room, if there was any."""
+    return room if room is not None or result is None else result.reshape(x.shape)
 
 
 def _check_channels(x: Tensor, *vectors: Tensor | None) -> None:
@@ -100,11 +87,36 @@ def _by_channel(*vectors: Tensor | None) -> list[Any]:
 
 
 def _flat(x: Tensor) -> Tensor:
-    """[images, channels, positions]; a view in either layout of `_like_image`."""
+    """[images, channels, positions]; a view in either layout of `_room_like`."""
     return x.reshape(*x.shape[:2], math.prod(x.shape[2:]))
 
 
-_blend = formula(lambda old, new, momentum, correction: momentum * (new * correction) + (1 - momentum) * old)
+def _by_channel_of(x: Tensor, *vectors: Tensor | None) -> list[Any]:
+    shape = (x.shape[1], *[1] * (x.ndim - 2))
+    return [None if vector is None else vector.reshape(shape) for vector in vectors]
+
+
+def batch_norm_in_training(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    momentum: float,
+    eps: float,
+) -> tuple[Any, ...]:
+    """The op's three results, and then the running statistics, which a plan does not change in place."""
+    _check_channels(x, weight, bias, running_mean, running_var)
+    flat = _flat(x)
+    mean, variance = norm.moments(flat, (0, 2))
+    if running_mean is not None:
+        running_mean = norm.running_mean(running_mean, mean, momentum)
+    if running_var is not None:
+        running_var = norm.running_variance(running_var, variance, momentum, reduce.count(flat, (0, 2)))
+    centre, scale = norm.centre_and_scale(x, mean, variance, eps)
+    shift, factor, weight, bias = _by_channel_of(x, centre, scale, weight, bias)
+    y = norm.normalise(x, shift, factor, weight, bias, out=_room_like(x))
+    return y, centre.view(-1), scale.view(-1), running_mean, running_var
 
 
 @family.kernel("native_batch_norm _native_batch_norm_legit.default")
@@ -118,25 +130,15 @@ def batch_norm(
     momentum: float,
     eps: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    _check_channels(x, weight, bias, running_mean, running_var)
-    x, y = _flat(x), _like_image(x)
     if training:
-        mean, variance = norm.moments(x, (0, 2))
-        count = reduce.count(x, (0, 2))
-        unbiased = count / (count - 1) if count > 1 else math.nan
-        for running, new, correction in ((running_mean, mean, 1.0), (running_var, variance, unbiased)):
-            if running is not None:
-                _blend(
-                    running, new.view(running.shape), momentum, correction, out=running, dtype=DType.float64
-                )
-    elif running_mean is None or running_var is None:
+        return batch_norm_in_training(x, weight, bias, running_mean, running_var, momentum, eps)[:3]
+    _check_channels(x, weight, bias, running_mean, running_var)
+    if running_mean is None or running_var is None:
         raise ValueError("running_mean and running_var must be defined in evaluation mode")
-    else:
-        mean, variance = _by_channel(running_mean, running_var)
+    mean, variance, weight, bias = _by_channel_of(x, running_mean, running_var, weight, bias)
     centre, scale = norm.centre_and_scale(x, mean, variance, eps)
-    weight, bias = _by_channel(weight, bias)
-    norm.normalise(x, centre, scale, weight, bias, _flat(y))
-    return (y, centre.view(-1), scale.view(-1)) if training else (y, scale.new_empty(0), scale.new_empty(0))
+    y = norm.normalise(x, centre, scale, weight, bias, out=_room_like(x))
+    return y, scale.new_empty(0), scale.new_empty(0)
 
 
 @family.kernel("_native_batch_norm_legit.no_stats")
@@ -154,7 +156,7 @@ def batch_norm_in_evaluation(
     momentum: float,
     eps: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    return batch_norm(x, weight, bias, mean, var, False, momentum, eps)
+    return batch_norm(x, weight, bias, mean, var, training=False, momentum=momentum, eps=eps)
 
 
 @family.kernel("native_batch_norm_backward")
@@ -162,39 +164,27 @@ def batch_norm_backward(
     grad: Tensor,
     x: Tensor,
     weight: Tensor | None,
-    running_mean: Tensor | None,
-    running_var: Tensor | None,
+    running_mean: Tensor,
+    running_var: Tensor,
     centre: Tensor,
     scale: Tensor,
     training: bool,
     eps: float,
     wanted: Sequence[bool],
-) -> _Gradients:
-    """The weight is one value over the summed axes, so all three gradients share two sums."""
+) -> Gradients[Tensor]:
     if not training:
         centre, scale = norm.centre_and_scale(x, running_mean, running_var, eps)
-    centre, scale, factor = _by_channel(centre, scale, weight)
-    grad, x, dx = _flat(grad), _flat(x), _like_image(x)
-    dw = db = None
-    if training or wanted[1] or wanted[2]:
-        room = None if x.dtype in HALVES else _flat(dx)
-        terms = norm.weight_terms(grad, x, centre, scale, room)
-        dw, db = (_core.sum(values, (0, 2), False, DType.float64) for values in (terms, grad))
-    if factor is not None:
-        factor = _core.multiply(scale, factor)
-    if wanted[0] and training:
-        means = (_core.divide(total, reduce.count(x, (0, 2))) for total in _by_channel(db, dw))
-        norm.centred_gradient(
-            grad, x, centre, scale, *means, scale if factor is None else factor, out=_flat(dx)
-        )
-    elif wanted[0]:
-        _core.multiply(grad, scale if factor is None else factor, _flat(dx))
-    dtype = FLOATS[(x if weight is None else weight).dtype]
-    return (
-        dx if wanted[0] else None,
-        cast(dw, dtype) if wanted[1] else None,
-        cast(db, dtype) if wanted[2] else None,
+    room = _room_like(x, wanted[0])
+    dx, dw, db = norm.batch_norm_gradients(
+        _flat(grad),
+        _flat(x),
+        *_by_channel(centre, scale, weight),
+        axes=(0, 2),
+        training=training,
+        wanted=wanted,
+        out=None if room is None else _flat(room),
     )
+    return _filled(room, dx, x), dw, db
 
 
 def _grouped(x: Tensor, groups: int, positions: int) -> Tensor:
@@ -219,12 +209,11 @@ def group_norm(
     _check_channels(x, weight, bias)
     if groups < 1 or channels % groups:
         raise ValueError(f"{channels} channels cannot be split into {groups} groups")
-    grouped, y = _grouped(x, groups, positions), _like_image(x)
-    centre, scale = norm.centre_and_scale(x, *norm.moments(grouped, (2, 3)), eps)
-    norm.normalise(
-        grouped, centre, scale, _by_group(weight, groups), _by_group(bias, groups), y.view(grouped.shape)
-    )
-    return y, centre.view(images, groups), scale.view(images, groups)
+    grouped, room = _grouped(x, groups, positions), _room_like(x)
+    weight, bias = _by_group(weight, groups), _by_group(bias, groups)
+    out = None if room is None else room.view(grouped.shape)
+    y, centre, scale = norm.norm_over(grouped, (2, 3), weight, bias, eps, out=out)
+    return _filled(room, y, x), centre.view(images, groups), scale.view(images, groups)
 
 
 @family.kernel("native_group_norm_backward")
@@ -239,44 +228,53 @@ def group_norm_backward(
     positions: int,
     groups: int,
     wanted: Sequence[bool],
-) -> _Gradients:
-    dx = _like_image(x) if wanted[0] else None
-    grad, x = _grouped(grad, groups, positions), _grouped(x, groups, positions)
+) -> Gradients[Tensor]:
+    room = _room_like(x, wanted[0])
+    grad, grouped = _grouped(grad, groups, positions), _grouped(x, groups, positions)
     centre, scale = centre.reshape(images, groups, 1, 1), scale.reshape(images, groups, 1, 1)
-    if dx is not None:
-        norm.input_gradient(grad, x, centre, scale, _by_group(weight, groups), (2, 3), dx.view(x.shape))
-    dw, db = _parameter_gradients(grad, x, (centre, scale), weight, (0, 3), wanted)
-    return dx, None if dw is None else dw.view(-1), None if db is None else db.view(-1)
+    dx, dw, db = norm.gradients(
+        grad,
+        grouped,
+        centre,
+        scale,
+        _by_group(weight, groups),
+        axes=(2, 3),
+        shared_axes=(0, 3),
+        dtype=None if weight is None else FLOATS[weight.dtype],
+        wanted=wanted,
+        out=None if room is None else room.view(grouped.shape),
+    )
+    return _filled(room, dx, x), None if dw is None else dw.view(-1), None if db is None else db.view(-1)
 
 
-def _by_slice(x: Tensor, dim: int, total: Any) -> Tensor:
-    """Applies a reduction to each slice along `dim`, keeping the other dims."""
-    others = [axis for axis in range(x.ndim) if axis != axis_of(x, dim)]
-    return total(x, dim=others, keepdim=True) if others else total(x[..., None], dim=-1)
+def _other_axes(x: Tensor, dim: int) -> list[int]:
+    return [axis for axis in range(x.ndim) if axis != axis_of(x, dim)]
 
 
-@family.decomposition("_weight_norm_interface")
+@family.kernel("_weight_norm_interface")
 def weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> tuple[Tensor, Tensor]:
     """As the unfused route, which torch takes for other dims and dtypes."""
-    norms = _by_slice(v, dim, torch.linalg.vector_norm)
-    return v * (g / norms), norms
+    return norm.weight_norm(v, g, _other_axes(v, dim), core_type(v, g))
 
 
-@family.decomposition("_weight_norm_interface_backward")
-@rounded_once
+@family.kernel("_weight_norm_interface_backward")
 def weight_norm_backward(
     grad: Tensor, v: Tensor, g: Tensor, norms: Tensor, dim: int
 ) -> tuple[Tensor, Tensor]:
-    dg = _by_slice(grad * v, dim, torch.sum) / norms
-    return g / norms * (grad - v * (dg / norms)), dg.view(g.shape)
+    dv, dg = norm.weight_norm_gradients(grad, v, g, norms, _other_axes(v, dim))
+    return dv, dg.view(g.shape)
+
+
+@rounded_once
+def limit_norms(x: Tensor, order: float, dim: int, limit: float) -> Tensor:
+    norms = torch.linalg.vector_norm(x, order, _other_axes(x, dim), keepdim=True)
+    return (x * torch.where(norms > limit, limit / (norms + 1e-7), 1)).contiguous()
 
 
 @family.decomposition("renorm")
-@rounded_once
 def renorm(x: Tensor, order: float, dim: int, limit: float) -> Tensor:
     if order <= 0 or limit < 0 or x.ndim < 2:
         raise ValueError(
             f"expected p > 0, maxnorm >= 0 and two dimensions, not {order}, {limit} and {x.ndim}"
         )
-    norms = _by_slice(x, dim, partial(torch.linalg.vector_norm, ord=order))
-    return (x * torch.where(norms > limit, limit / (norms + 1e-7), 1)).contiguous()
+    return limit_norms(x, order, dim, limit)

@@ -9,10 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits import _core
-from samebits._ops.formula import Term, stepwise
+from samebits._ops import optimiser, primitives
 from samebits.torch._bridge import HALVES
-from samebits.torch._ops.arithmetic import add_scaled
 from samebits.torch._table import Family
 
 family = Family("optimiser")
@@ -49,17 +47,7 @@ def _gradients(
     for i, (param, grad) in enumerate(zip(params, grads, strict=True)):
         if grad_scale is not None:
             grad.div_(grad_scale.item())
-        grad = -grad if maximize else grad
-        yield i, param, grad.add(param, alpha=weight_decay) if weight_decay else grad
-
-
-_decay_and_add = stepwise(lambda total, decay, term, share: total * decay + term * share)
-_decay_and_add_square = stepwise(lambda total, decay, term, share: total * decay + term * share * term)
-
-
-@stepwise
-def _adam_step(param: Term, decay: Term, mean: Term, square: Term, bias: Term, eps: Term, rate: Term) -> Term:
-    return param * decay + mean * rate / (square.sqrt() / bias + eps)
+        yield i, param, optimiser.descent_gradient(grad, param, weight_decay=weight_decay, maximize=maximize)
 
 
 def _fit_one_pass(param: Tensor, *others: Tensor) -> bool:
@@ -86,18 +74,21 @@ def _adam(name: str, decoupled: bool) -> None:
         amsgrad: bool,
         **options: Any,
     ) -> None:
-        decay = float(1 - lr * weight_decay) if decoupled else 1.0
-        for i, param, grad in _gradients(params, grads, 0 if decoupled else weight_decay, **options):
+        coupled, apart = (0, weight_decay) if decoupled else (weight_decay, 0)
+        factors, known = None, None
+        for i, param, grad in _gradients(params, grads, coupled, **options):
             count = steps[i].item()
-            bias, rate = (1 - beta2**count) ** 0.5, -float(lr / (1 - beta1**count))
+            if factors is None or count != known:
+                factors = optimiser.adam_factors(
+                    count, lr=lr, beta1=beta1, beta2=beta2, eps=eps, decoupled_decay=apart
+                )
+                known = count
             if not amsgrad and _fit_one_pass(param, grad, means[i], squares[i]):
-                _core.adam(param, grad, means[i], squares[i], beta1, beta2, decay, bias, eps, rate)
-                continue
-            means[i].lerp_(grad, 1 - beta1)
-            square = _decay_and_add_square(squares[i], beta2, grad, 1 - beta2, out=squares[i])
-            if amsgrad:
-                square = _core.maximum(largest_squares[i], square, largest_squares[i])
-            _adam_step(param, decay, means[i], square, bias, eps, rate, out=param)
+                primitives.adam(param, grad, means[i], squares[i], *factors)
+            else:
+                optimiser.adam(
+                    param, grad, means[i], squares[i], factors, largest_squares[i] if amsgrad else None
+                )
 
 
 _adam("_fused_adam_", decoupled=False)
@@ -119,12 +110,15 @@ def sgd(
 ) -> None:
     for i, param, grad in _gradients(params, grads, **options):
         if momentum:
-            if is_first_step:
-                buffers[i].copy_(grad)
-            else:
-                _decay_and_add(buffers[i], momentum, grad, 1 - dampening, out=buffers[i])
-            grad = grad.add(buffers[i], alpha=momentum) if nesterov else buffers[i]
-        add_scaled(param, grad, -float(lr), out=param)
+            grad, _ = optimiser.with_momentum(
+                grad,
+                buffers[i],
+                momentum=momentum,
+                dampening=dampening,
+                nesterov=nesterov,
+                first=is_first_step,
+            )
+        optimiser.sgd(param, grad, lr=float(lr))
 
 
 @family.decomposition("_fused_adagrad_")
@@ -140,8 +134,7 @@ def adagrad(
     **options: Any,
 ) -> None:
     for i, param, grad in _gradients(params, grads, **options):
-        rate = -float(lr / (1 + (steps[i].item() - 1) * lr_decay))
-        _adam_step(param, 1.0, grad, squares[i].addcmul_(grad, grad), 1.0, eps, rate, out=param)
+        optimiser.adagrad(param, grad, squares[i], steps[i].item(), lr=lr, lr_decay=lr_decay, eps=eps)
 
 
 @family.decomposition("_amp_foreach_non_finite_check_and_unscale_")
@@ -153,4 +146,4 @@ def unscale(grads: list[Tensor], found_inf: Tensor, inverse_scale: Tensor) -> No
 
 
 # One multiplication of one number, in plain code.
-family.exact("_amp_update_scale_")
+family.stock("_amp_update_scale_")

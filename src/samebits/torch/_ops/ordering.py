@@ -1,19 +1,21 @@
 """Extremes and sorting. Ties go to the lower index."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from samebits import _core
-from samebits.torch._ops.common import along, axis_of
+from samebits._ops import primitives
+from samebits._ops.arrays import along
+from samebits.torch._ops.common import axis_of
 from samebits.torch._table import Family
 
 family = Family("ordering")
 
-family.exact("argmax argmin max.dim min.dim cummax cummin searchsorted bucketize")
-family.exact("median.dim nanmedian.dim unique_consecutive unique_dim_consecutive")
+family.stock("argmax argmin max.dim min.dim cummax cummin searchsorted bucketize")
+family.stock("median.dim nanmedian.dim unique_consecutive unique_dim_consecutive")
 
 
 def _with_positive_zero(stock: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -21,7 +23,7 @@ def _with_positive_zero(stock: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
     def extreme(*args: Any) -> Tensor:
         result = stock(*args)
-        return _core.add(result, 0.0, result)
+        return primitives.add(result, 0.0, out=result)
 
     return extreme
 
@@ -36,12 +38,12 @@ family.kernel("nanmedian.default")(_with_positive_zero(torch.ops.aten.nanmedian.
 
 @family.kernel("aminmax")
 def aminmax(x: Tensor, dim: int | None = None, keepdim: bool = False) -> tuple[Tensor, ...]:
-    return tuple(_core.add(part, 0.0, part) for part in torch.aminmax(x, dim=dim, keepdim=keepdim))
+    return tuple(primitives.add(part, 0.0, out=part) for part in torch.aminmax(x, dim=dim, keepdim=keepdim))
 
 
 def _on_positive_zeros(stock: Callable[..., Any]) -> Callable[..., Any]:
     """Which zero stands for both would depend on how the stock op sorts."""
-    return lambda x, *args: stock(_core.add(x, 0.0), *args)
+    return lambda x, *args: stock(primitives.add(x, 0.0), *args)
 
 
 for _name in ("_unique", "_unique2", "unique_dim"):
@@ -52,7 +54,14 @@ for _name in ("_unique", "_unique2", "unique_dim"):
 def sort(
     x: Tensor, dim: int = -1, descending: bool = False, stable: bool | None = None
 ) -> tuple[Tensor, ...]:
-    return tuple(torch.sort(x, dim=dim, descending=descending, stable=True))
+    if not x.is_cuda:
+        return tuple(torch.sort(x, dim=dim, descending=descending, stable=True))
+    # CUDA's radix sort goes by the bits, so the keys have one zero and one NaN.
+    keys = x.to(torch.uint8) if x.dtype is torch.bool else x
+    if x.is_floating_point():
+        keys = primitives.add(x, 0.0).masked_fill_(x.isnan(), math.nan)
+    indices = torch.sort(keys, dim=dim, descending=descending, stable=True).indices
+    return x.gather(dim, indices), indices
 
 
 @family.kernel("topk", integers=True)
@@ -60,7 +69,7 @@ def topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, ordered: bool =
     size = x.size(dim) if x.ndim else 1
     if not 0 <= k <= size:
         raise ValueError(f"k = {k} is out of range for a dimension of size {size}")
-    if k < size:
+    if k < size and x.ndim and not x.is_cuda:
         # One more value shows whether any tie matters. If none does, there is only one answer.
         values, indices = torch.topk(x, k + 1, dim, largest)
         ahead, behind = values.narrow(dim, 0, k), values.narrow(dim, 1, k)
@@ -69,12 +78,12 @@ def topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, ordered: bool =
     return tuple(part.narrow(dim, 0, k).contiguous() if x.ndim else part for part in sort(x, dim, largest))
 
 
-def _pick(parts: tuple[Tensor, ...], axis: int, place: Tensor, keepdim: bool) -> tuple[Tensor, ...]:
+def pick(parts: tuple[Tensor, ...], axis: int, place: Tensor, keepdim: bool) -> tuple[Tensor, ...]:
     picked = (part.gather(axis, place) for part in parts)
     return tuple(part if keepdim else part.squeeze(axis) for part in picked)
 
 
-def _sorted_along(x: Tensor, dim: int) -> tuple[int, tuple[Tensor, ...]]:
+def sorted_along(x: Tensor, dim: int) -> tuple[int, tuple[Tensor, ...]]:
     axis, x = axis_of(x, dim), torch.atleast_1d(x)
     if x.shape[axis] == 0:
         raise IndexError(f"Expected reduction dim {dim} to have non-zero size.")
@@ -83,16 +92,16 @@ def _sorted_along(x: Tensor, dim: int) -> tuple[int, tuple[Tensor, ...]]:
 
 @family.kernel("kthvalue", integers=True)
 def kthvalue(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> tuple[Tensor, ...]:
-    axis, parts = _sorted_along(x, dim)
+    axis, parts = sorted_along(x, dim)
     if not 1 <= k <= parts[0].shape[axis]:
         raise ValueError(f"k = {k} is out of range for a dimension of size {parts[0].shape[axis]}")
-    return _pick(parts, axis, torch.full_like(parts[1].narrow(axis, 0, 1), k - 1), keepdim and x.ndim > 0)
+    return pick(parts, axis, torch.full_like(parts[1].narrow(axis, 0, 1), k - 1), keepdim and x.ndim > 0)
 
 
 @family.kernel("mode", integers=True)
 def mode(x: Tensor, dim: int = -1, keepdim: bool = False) -> tuple[Tensor, ...]:
     """The smallest of the commonest values, and, as in stock torch for short rows, its last index."""
-    axis, parts = _sorted_along(x, dim)
-    places = along(torch.arange(parts[0].shape[axis]), axis, parts[0].ndim)
+    axis, parts = sorted_along(x, dim)
+    places = along(torch.arange(parts[0].shape[axis], device=x.device), axis, parts[0].ndim)
     run_starts = torch.where(parts[0] != parts[0].roll(1, axis), places, 0).cummax(axis).values
-    return _pick(parts, axis, (places - run_starts).argmax(axis, keepdim=True), keepdim and x.ndim > 0)
+    return pick(parts, axis, (places - run_starts).argmax(axis, keepdim=True), keepdim and x.ndim > 0)

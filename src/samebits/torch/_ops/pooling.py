@@ -10,13 +10,15 @@ from torch import Tensor
 
 from samebits._ops import pooling
 from samebits._ops.pooling import Windows
+from samebits._ops.table import Handler
+from samebits.torch._devices import require
 from samebits.torch._ops.common import image_format
-from samebits.torch._table import Family, Handler
+from samebits.torch._table import Family
 
 family = Family("pooling")
 
 # The caller's samples place these windows, and picking from one has a single result.
-family.exact("fractional_max_pool2d fractional_max_pool3d")
+family.stock("fractional_max_pool2d fractional_max_pool3d")
 
 
 def _for_each_rank(names: str, handler: Handler) -> None:
@@ -109,7 +111,7 @@ def _maximum(place: Handler, rank: int, x: Tensor, *settings: object) -> tuple[T
 
 
 def maximum_alone(rank: int, x: Tensor, *settings: Any) -> Tensor:
-    return pooling.maximum(_batched(rank, x), _sliding(rank, x, *settings), _channels_last(x))
+    return _like(x, pooling.maximum(_batched(rank, x), _sliding(rank, x, *settings), _channels_last(x)))
 
 
 def _maximum_backward(rank: int, grad: Tensor, x: Tensor, *settings: Tensor) -> Tensor:
@@ -129,8 +131,8 @@ def _unpool(rank: int, x: Tensor, indices: Tensor, sizes: Sequence[int], *unused
         )
     values, targets = x.flatten(-rank), indices.flatten(-rank)
     shape = (*x.shape[:-rank], math.prod(sizes))
-    if targets.numel() and not 0 <= targets.min() <= targets.max() < shape[-1]:
-        raise RuntimeError(f"Found an invalid max index for an output of size {list(sizes)}")
+    fits = (targets >= 0) & (targets < shape[-1])
+    require(fits, f"Found an invalid max index for an output of size {list(sizes)}", RuntimeError)
     order = torch.arange(values.shape[-1], device=x.device).expand_as(targets)
     last = targets.new_full(shape, -1).scatter_reduce_(-1, targets, order, "amax")
     return values.gather(-1, last.clamp(min=0)).masked_fill_(last < 0, 0).view(*shape[:-1], *sizes)

@@ -5,45 +5,46 @@ torch's way where we can: a seed then gives stock's values within rounding. Draw
 order, whatever its memory layout.
 """
 
-import math
 from typing import Any
 
 import torch
 from torch import Generator, Tensor
 
-from samebits import _core
-from samebits._ops.formula import formula
+from samebits._ops import primitives, random
+from samebits._ops.table import Unsupported
 from samebits.torch._bridge import CPU
-from samebits.torch._ops.common import Number
-from samebits.torch._table import Family
+from samebits.torch._casts import cast
+from samebits.torch._devices import require, upload
+from samebits.torch._ops.common import Number, core_type
+from samebits.torch._table import STOCK_IS_EXACT, Family
 
 family = Family("random")
 
-family.exact("rand randint randperm")
+family.stock("rand randint randperm")
 
 _BLOCK = 16  # torch turns uniform draws into normal ones this many at a time
 
 
+def on_host(generator: Generator | None) -> Generator | None:
+    if generator is not None and generator.device.type != "cpu":
+        raise Unsupported(
+            "cannot draw from a CUDA generator, whose values follow the GPU's launch shape; "
+            "pass torch.Generator(), which serves CUDA tensors too"
+        )
+    return generator
+
+
 def _uniform(shape: Any, dtype: torch.dtype, generator: Generator | None) -> Tensor:
-    return torch.rand(shape, dtype=dtype, device=CPU, generator=generator)
+    return torch.rand(shape, dtype=dtype, device=CPU, generator=on_host(generator))
 
 
 def _compute_type(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype is torch.float64 else torch.float32
 
 
-_affine = formula(lambda x, scale, shift: x * scale + shift)
-
-
-def _box_muller(for_radius: Tensor, for_angle: Tensor) -> Tensor:
-    radius = _core.sqrt(_core.multiply(_core.log(_core.subtract(1.0, for_radius)), -2.0))
-    angle = _core.multiply(for_angle, 2 * math.pi)
-    return torch.stack([_core.multiply(radius, wave(angle)) for wave in (_core.cos, _core.sin)], 1).view(-1)
-
-
 def _normal_in_pairs(count: int, generator: Generator | None) -> Tensor:
     pairs = _uniform(((count + 1) // 2, 2), torch.float64, generator)
-    return _box_muller(pairs[:, 1], pairs[:, 0])[:count]
+    return random.box_muller(pairs[:, 1], pairs[:, 0]).view(-1)[:count]
 
 
 def _standard_normal(count: int, dtype: torch.dtype, generator: Generator | None) -> Tensor:
@@ -53,7 +54,7 @@ def _standard_normal(count: int, dtype: torch.dtype, generator: Generator | None
     whole = count - count % _BLOCK
     for part in values[:whole].split(1 << 20):  # in pieces, to bound the temporaries
         halves = part.view(-1, 2, _BLOCK // 2)
-        part.copy_(_box_muller(halves[:, 0], halves[:, 1]))
+        halves.copy_(random.box_muller(halves[:, 0], halves[:, 1]))
     if whole < count:
         values[-_BLOCK:] = _standard_normal(_BLOCK, dtype, generator)
     return values
@@ -63,7 +64,7 @@ def _standard_normal(count: int, dtype: torch.dtype, generator: Generator | None
 def uniform_(x: Tensor, low: float = 0.0, high: float = 1.0, generator: Generator | None = None) -> Tensor:
     if not 0 <= high - low <= torch.finfo(x.dtype).max:
         raise ValueError(f"expected a range [from, to) that fits {x.dtype}, not [{low}, {high})")
-    _affine(_uniform(x.shape, _compute_type(x.dtype), generator), high - low, low, out=x)
+    random.scale_and_shift(_uniform(x.shape, _compute_type(x.dtype), generator), high - low, low, out=x)
     return x.masked_fill_(x == high, low)  # rounding may reach the open end
 
 
@@ -72,7 +73,7 @@ def normal_(x: Tensor, mean: float = 0.0, std: float = 1.0, generator: Generator
     if not std >= 0:
         raise ValueError(f"std must be at least 0, not {std}")
     draws = _standard_normal(x.numel(), x.dtype, generator)
-    return x.copy_(_affine(draws, std, mean, out=draws).view(x.shape))
+    return x.copy_(random.scale_and_shift(draws, std, mean, out=draws).view(x.shape))
 
 
 @family.decomposition("randn", integers=True)
@@ -91,8 +92,7 @@ def normal(
 ) -> Tensor:
     if size is not None:
         return torch.empty(size, **options).normal_(mean, std, generator=generator)
-    if not torch.as_tensor(std >= 0).all():
-        raise ValueError("std must be at least 0")
+    require(std >= 0, "std must be at least 0")
     like = torch.broadcast_tensors(*(x for x in (mean, std) if isinstance(x, Tensor)))[0]
     return like.new_empty(like.shape).normal_(generator=generator).mul_(std).add_(mean)
 
@@ -111,57 +111,71 @@ def randint_like(x: Tensor, *bounds: Any, generator: Generator | None = None, **
 @family.kernel("random_", integers=True)
 def random_(x: Tensor, *bounds: Any, generator: Generator | None = None) -> Tensor:
     if x.is_contiguous():
-        return NotImplemented
+        return STOCK_IS_EXACT
     return x.copy_(x.new_empty(x.shape).random_(*bounds, generator=generator))
-
-
-_exponential = formula(lambda u, rate: -(-u).log1p() / rate)
-_cauchy = formula(lambda u, median, scale: median + scale * (math.pi * (u - 0.5)).tan())
-_geometric = formula(lambda u, p: -(u.log() / -(-p).log1p()).floor())
 
 
 @family.kernel("exponential_")
 def exponential_(x: Tensor, rate: float = 1.0, generator: Generator | None = None) -> Tensor:
     if not rate > 0:
         raise ValueError(f"lambda must be positive, not {rate}")
-    return _core.identity(_exponential(_uniform(x.shape, torch.float64, generator), rate), x)
+    return primitives.identity(random.exponential(_uniform(x.shape, torch.float64, generator), rate), out=x)
 
 
 @family.kernel("cauchy_")
 def cauchy_(x: Tensor, median: float = 0.0, scale: float = 1.0, generator: Generator | None = None) -> Tensor:
     if not scale > 0:
         raise ValueError(f"sigma must be positive, not {scale}")
-    return _core.identity(_cauchy(_uniform(x.shape, torch.float64, generator), median, scale), x)
+    return primitives.identity(
+        random.cauchy(_uniform(x.shape, torch.float64, generator), median, scale), out=x
+    )
 
 
 @family.kernel("geometric_", integers=True)
 def geometric_(x: Tensor, p: float, generator: Generator | None = None) -> Tensor:
     if not 0 < p < 1:
         raise ValueError(f"p must be between 0 and 1, not {p}")
-    return x.copy_(_geometric(_uniform(x.shape, torch.float64, generator), p))
+    return x.copy_(cast(random.geometric(_uniform(x.shape, torch.float64, generator), p), x.dtype))
 
 
 @family.kernel("log_normal_")
 def log_normal_(x: Tensor, mean: float = 1.0, std: float = 2.0, generator: Generator | None = None) -> Tensor:
     if not std > 0:
         raise ValueError(f"std must be positive, not {std}")
-    return _core.identity(
-        _core.exp(_affine(_normal_in_pairs(x.numel(), generator), std, mean)).view(x.shape), x
+    return primitives.identity(
+        primitives.exp(random.scale_and_shift(_normal_in_pairs(x.numel(), generator), std, mean)).view(
+            x.shape
+        ),
+        out=x,
     )
 
 
 @family.kernel("bernoulli_", integers=True)
 def bernoulli_(x: Tensor, p: Tensor | float = 0.5, generator: Generator | None = None) -> Tensor:
     """Stock draws these from MKL on some CPUs, and from the generator, as here, on the others."""
-    if not torch.as_tensor((p >= 0) & (p <= 1)).all():
-        raise ValueError("probabilities must be from 0 to 1")
+    require((p >= 0) & (p <= 1), "probabilities must be from 0 to 1")
     precise = not isinstance(p, Tensor) or p.dtype is torch.float64
-    return x.copy_(_uniform(x.shape, torch.float64 if precise else torch.float32, generator) < p)
+    draws = _uniform(x.shape, torch.float64 if precise else torch.float32, generator)
+    return x.copy_(upload(draws, x.device) < p)
 
 
-@family.decomposition("bernoulli", integers=True)
-def bernoulli(x: Tensor, p: Tensor | float | None = None, generator: Generator | None = None) -> Tensor:
-    return x.new_empty(x.shape).bernoulli_(x if p is None else p, generator=generator)
+@family.decomposition("bernoulli bernoulli.out", integers=True)
+def bernoulli(
+    x: Tensor, p: Tensor | float | None = None, generator: Generator | None = None, out: Tensor | None = None
+) -> Tensor:
+    """Unlike other results, these draws fit an `out` of any dtype."""
+    if out is None:
+        out = x.new_empty(x.shape)
+    elif out.shape != x.shape:
+        out.resize_(x.shape)
+    return out.bernoulli_(x if p is None else p, generator=generator)
+
+
+def plain_dropout(x: Tensor, p: float) -> Tensor:
+    """`F.dropout` in training, as torch spells it on the CPU. Call it above autograd."""
+    if not (x.is_cuda and 0 < p < 1 and x.numel()):
+        return torch.nn.functional.dropout(x, p)
+    return x * torch.empty_like(x, memory_format=torch.contiguous_format).bernoulli_(1 - p).div_(1 - p)
 
 
 @family.decomposition("native_dropout")
@@ -172,9 +186,9 @@ def dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
     return dropout_backward(x, kept, 0.0 if p == 1 else 1 / (1 - p)), kept
 
 
-@family.decomposition("native_dropout_backward")
+@family.kernel("native_dropout_backward")
 def dropout_backward(grad: Tensor, kept: Tensor, scale: float) -> Tensor:
-    return grad * kept * scale
+    return random.dropout(grad, kept, scale, dtype=core_type(grad, kept))
 
 
 @family.decomposition("rrelu_with_noise")
@@ -191,7 +205,7 @@ def rrelu(
     if not training:
         return torch.nn.functional.leaky_relu(x, (low + high) / 2)
     below = x <= 0
-    slopes = torch.empty(int(below.sum()), dtype=torch.float64).uniform_(low, high, generator=generator)
+    slopes = x.new_empty(int(below.sum()), dtype=torch.float64).uniform_(low, high, generator=generator)
     return x * noise.fill_(1).masked_scatter_(below, slopes.to(noise.dtype))
 
 
@@ -210,11 +224,13 @@ def multinomial(
 ) -> Tensor:
     if weights.ndim not in (1, 2) or count < 1 or (count > weights.shape[-1] and not replacement):
         raise ValueError(f"cannot draw {count} samples from weights of shape {list(weights.shape)}")
-    if not (weights.isfinite() & (weights >= 0)).all() or not (weights > 0).any(-1).all():
-        raise ValueError("probability tensor contains either `inf`, `nan` or element < 0, or a row of zeros")
+    require(
+        (weights.isfinite() & (weights >= 0)).all() & (weights > 0).any(-1).all(),
+        "probability tensor contains either `inf`, `nan` or element < 0, or a row of zeros",
+    )
     if count == 1 or not replacement:
         scores = weights / torch.empty_like(weights).exponential_(generator=generator)
         return scores.argmax(-1, keepdim=True) if count == 1 else scores.topk(count).indices
     bounds = weights.cumsum(-1, dtype=torch.float64)
     draws = _uniform((*weights.shape[:-1], count), torch.float64, generator)
-    return torch.searchsorted(bounds / bounds[..., -1:], draws, right=True)
+    return torch.searchsorted(bounds / bounds[..., -1:], upload(draws, weights.device), right=True)

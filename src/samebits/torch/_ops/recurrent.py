@@ -5,11 +5,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import dropout
 
-from samebits import _core
+from samebits._ops import primitives
+from samebits._ops.arrays import dtype_of
+from samebits._ops.table import Handler
+from samebits.torch._ops.random import plain_dropout
 from samebits.torch._ops.recurrent_layer import State, Weights, can_fuse, run_layer
-from samebits.torch._table import Family, replaces
+from samebits.torch._table import ORDINARY_ROUTE, Family, replaces
 
 family = Family("recurrent")
 
@@ -23,6 +25,7 @@ _DENSE, _PACKED = ("input", *_SETTINGS, "batch_first"), ("data", "batch_sizes", 
 
 
 def _stack(
+    run: Handler,
     x: Tensor,
     batch_sizes: Tensor | None,
     initial: Tensor | Sequence[Tensor],
@@ -54,10 +57,10 @@ def _stack(
     finals: list[State] = []
     for layer in range(layers):
         if layer > 0 and training and dropout_p > 0:
-            x = dropout(x, dropout_p)
+            x = plain_dropout(x, dropout_p)
         outputs = []
         for i in range(layer * directions, (layer + 1) * directions):
-            y, state = run_layer(x, sizes, starts[i], weights[i], reverse=i % directions == 1)
+            y, state = run(x, sizes, starts[i], weights[i], reverse=i % directions == 1)
             outputs.append(y)
             finals.append(state)
         x = torch.cat(outputs, -1) if bidirectional else outputs[0]
@@ -66,37 +69,37 @@ def _stack(
 
 
 @replaces(torch.lstm, torch.gru)
-def layers(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+def layers(*args: Any, run: Handler = run_layer, **kwargs: Any) -> tuple[Tensor, ...]:
     packed = "batch_sizes" in kwargs or (
         len(args) > 1 and isinstance(args[1], Tensor) and args[1].dtype is torch.int64
     )
     x, *rest = *args, *(kwargs[name] for name in (_PACKED if packed else _DENSE)[len(args) :])
-    return _stack(x, *rest) if packed else _stack(x, None, *rest)
+    return _stack(run, x, *rest) if packed else _stack(run, x, None, *rest)
 
 
 def fused_layers(x: Tensor, state: Any, parameters: Any, /, *options: Any) -> Any:
     """A shortcut for dense input, where all that is left outside the kernel only moves data."""
     if not isinstance(parameters, list) or len(options) != 6:
-        return NotImplemented
+        return ORDINARY_ROUTE
     has_bias, count, dropout_p, training, bidirectional, batch_first = options
     each = 4 if has_bias else 2
     if len(parameters) != each * count * (2 if bidirectional else 1):  # there are projections
-        return NotImplemented
+        return ORDINARY_ROUTE
     h, c = (state, None) if isinstance(state, Tensor) else state
     if has_bias and len(parameters) == 4 and x.numel() > 0:
         # With one row, the general route would take as long as the kernel.
         x = x.transpose(0, 1) if batch_first else x
-        y = _core.empty(x, (*x.shape[:-1], h.shape[-1]), _core.dtype_of(x))
-        h, c = _core.recurrent(x, y, h[0], None if c is None else c[0], *parameters)
+        y = primitives.empty(x, (*x.shape[:-1], h.shape[-1]), dtype_of(x))
+        y, h, c = primitives.recurrent(x, y, h[0], None if c is None else c[0], *parameters)
         y = y.transpose(0, 1) if batch_first else y
         # In place, since a view would refuse the `detach_` that users call on states.
         return (y, h.unsqueeze_(0)) if c is None else (y, h.unsqueeze_(0), c.unsqueeze_(0))
     # A later layer's input is as wide as its first weight.
     if count > 1 and ((training and dropout_p > 0) or not can_fuse([parameters[-each]])):
-        return NotImplemented
+        return ORDINARY_ROUTE
     if not can_fuse([x, *parameters, h, h if c is None else c]):
-        return NotImplemented
-    return _stack(x, None, state, parameters, *options)
+        return ORDINARY_ROUTE
+    return _stack(run_layer, x, None, state, parameters, *options)
 
 
 @replaces(torch.lstm_cell, torch.gru_cell)
@@ -107,7 +110,9 @@ def cell(
     w_hh: Tensor,
     b_ih: Tensor | None = None,
     b_hh: Tensor | None = None,
+    *,
+    run: Handler = run_layer,
 ) -> Any:
     start = (hx, None) if isinstance(hx, Tensor) else (hx[0], hx[1])
-    _, (h, c) = run_layer(input[None], None, start, Weights(w_ih, w_hh, b_ih, b_hh, None), reverse=False)
+    _, (h, c) = run(input[None], None, start, Weights(w_ih, w_hh, b_ih, b_hh, None), reverse=False)
     return h if c is None else (h, c)

@@ -1,18 +1,18 @@
 """One direction of one LSTM or GRU layer: by the fused kernel, or with the same bits by ordinary ops."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from samebits import _core
+from samebits._ops import primitives, recurrent
 from samebits.torch import _internals
 from samebits.torch._bridge import FLOATS
 from samebits.torch._ops.common import widen
 
-_MOST_FUSED_FEATURES = 65536
+MOST_FUSED_FEATURES = 65536
 
 
 class Weights(NamedTuple):
@@ -31,7 +31,7 @@ def can_fuse(tensors: list[Tensor]) -> bool:
     dtype = tensors[0].dtype
     return (
         dtype in FLOATS
-        and tensors[0].shape[-1] <= _MOST_FUSED_FEATURES
+        and tensors[0].shape[-1] <= MOST_FUSED_FEATURES
         and all(x.dtype is dtype for x in tensors)
         and _internals.are_plain(tensors)
     )
@@ -53,12 +53,14 @@ def run_layer(
     return y, (h, c)
 
 
+def fused_layer(x: Tensor, h: Tensor, *others: Any, **options: Any) -> tuple[Any, ...]:
+    return primitives.recurrent(x, x.new_empty((*x.shape[:-1], h.shape[-1])), h, *others, **options)
+
+
 def _forward(sizes: list[int] | None, reverse: bool, inputs: Sequence[Any], save: bool) -> tuple[Any, ...]:
-    x, h, c, w_x, w_h, bias_x, bias_h = inputs
     with _internals.no_function_modes(), _internals.no_dispatch_modes():
-        y = x.new_empty((*x.shape[:-1], h.shape[-1]))
         try:
-            return y, *_core.recurrent(x, y, h, c, w_x, w_h, bias_x, bias_h, reverse, sizes, None, save)
+            return fused_layer(*inputs, reverse=reverse, batch_sizes=sizes, save=save)
         except ValueError as error:
             raise RuntimeError(str(error)) from None  # as torch reports a bad shape
 
@@ -79,31 +81,19 @@ class _Fused(torch.autograd.Function):
         wanted = ctx.needs_input_grad[2:]
         if torch.is_grad_enabled() or not _internals.are_plain(grads):
             return None, None, *_differentiable_gradients(ctx.sizes, ctx.reverse, inputs, wanted, grads)
-        x, h, _, w_x, w_h, _, _ = inputs
         with _internals.no_function_modes(), _internals.no_dispatch_modes():
-            sizes = ctx.sizes or [x.shape[1]] * x.shape[0]
-            dy, dh, dc = (*grads, None)[:3]
-            assert dy is not None
-            of_x, of_h, dh, dc = _core.recurrent_backward(
-                saved.contiguous(), dy.flatten(0, -2), dh, dc, w_h, ctx.reverse, sizes
+            dy, dh, *dc = grads
+            found = recurrent.gradients(
+                recurrent.Inputs(*inputs),
+                saved.contiguous(),
+                dy,
+                dh,
+                dc[0] if dc else None,
+                wanted=recurrent.Inputs(*wanted),
+                reverse=ctx.reverse,
+                batch_sizes=ctx.sizes,
             )
-            # An LSTM's two biases have the same gradient.
-            of_bias: Any = _core.sum(of_x, [0]) if wanted[5] else None
-            shared = of_h is of_x and wanted[5]
-            makers: tuple[Callable[[], Any], ...] = (
-                lambda: _core.matmul(of_x, w_x.to(saved.dtype)).view(x.shape),
-                lambda: dh,
-                lambda: dc,
-                lambda: _core.matmul(of_x.T, x.flatten(0, -2).to(saved.dtype)),
-                lambda: _core.matmul(of_h.T, saved[:, : h.shape[1]]),
-                lambda: of_bias,
-                lambda: of_bias.clone() if shared else _core.sum(of_h, [0]),
-            )
-            return (
-                None,
-                None,
-                *(make().to(x.dtype) if want else None for make, want in zip(makers, wanted, strict=True)),
-            )
+        return None, None, *found
 
 
 def _differentiable_gradients(
@@ -128,24 +118,26 @@ def _widen(x: Any) -> Any:
     return None if x is None else widen(x)
 
 
-def _cell(from_x: Tensor, state: State, weights: Weights) -> State:
+def _narrow(x: Any, dtype: torch.dtype) -> Tensor:
+    return x.to(dtype)
+
+
+def _cell(from_x: Any, state: State, weights: Weights) -> State:
     dtype = state[0].dtype
     h, c = map(_widen, state)
     from_h = _widen(linear(h, weights.h, weights.bias_h))
     if c is None:
-        (reset_x, update_x, fresh_x), (reset_h, update_h, fresh_h) = from_x.chunk(3, 1), from_h.chunk(3, 1)
-        fresh = (fresh_x + fresh_h * (reset_h + reset_x).sigmoid()).tanh()
-        return ((h - fresh) * (update_h + update_x).sigmoid() + fresh).to(dtype), None
+        return _narrow(recurrent.gru_output(from_x.chunk(3, 1), from_h.chunk(3, 1), h), dtype), None
     write, forget, candidate, output = (from_h + from_x).chunk(4, 1)
-    c = (forget.sigmoid() * c + write.sigmoid() * candidate.tanh()).to(dtype)
-    h = output.sigmoid() * _widen(c).tanh()
-    return (h if weights.projection is None else linear(h, weights.projection)).to(dtype), c
+    c = _narrow(recurrent.lstm_memory(write, forget, candidate, c), dtype)
+    y: Any = recurrent.lstm_output(output, _widen(c))
+    return _narrow(y if weights.projection is None else linear(y, weights.projection), dtype), c
 
 
 def _by_cells(
     x: Tensor, sizes: list[int] | None, state: State, weights: Weights, reverse: bool
 ) -> tuple[Tensor, State]:
-    if x.dtype is not weights.x.dtype and not torch.is_autocast_enabled("cpu"):
+    if x.dtype is not weights.x.dtype and not torch.is_autocast_enabled(x.device.type):
         raise RuntimeError(f"the input is {x.dtype}, but the weights are {weights.x.dtype}")
     weights = Weights(*map(_widen, weights))
     from_x = _widen(linear(_widen(x), weights.x, weights.bias_x))

@@ -8,13 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits import _core
-from samebits._core import DType
-from samebits._ops import reduce
-from samebits._ops.arrays import cast
+from samebits._ops import primitives, reduce
+from samebits._ops.table import Unsupported
 from samebits.torch._bridge import FLOATS
 from samebits.torch._ops.common import Dims, axes_of, axis_of, floating, rounded_once
-from samebits.torch._table import Family, Unsupported
+from samebits.torch._table import STOCK_IS_EXACT, Family
 
 family = Family("reduce")
 
@@ -23,14 +21,14 @@ def _on_stock(dtype: torch.dtype | None) -> Any:
     """For a result that is not floating. torch casts the input first, so an integer one is exact."""
     if dtype is not None and dtype.is_complex:
         raise Unsupported("has no invariant kernel from real to complex numbers")
-    return NotImplemented
+    return STOCK_IS_EXACT
 
 
 @family.kernel("sum", integers=True)
 def total(x: Tensor, dim: Dims = None, keepdim: bool = False, dtype: torch.dtype | None = None) -> Tensor:
     if (dtype or x.dtype) not in FLOATS:
         return _on_stock(dtype)
-    return _core.sum(x.to(dtype) if dtype else x, axes_of(x, dim), keepdim)
+    return primitives.sum(x.to(dtype) if dtype else x, axes_of(x, dim), keepdim)
 
 
 @family.kernel("mean", integers=True)
@@ -40,12 +38,12 @@ def mean(x: Tensor, dim: Dims = None, keepdim: bool = False, dtype: torch.dtype 
 
 @family.kernel("var.correction")
 def var(x: Tensor, dim: Dims = None, correction: float | None = None, keepdim: bool = False) -> Tensor:
-    return reduce.var(x, axes_of(x, dim), keepdim, None, 1 if correction is None else correction)
+    return reduce.var(x, axes_of(x, dim), keepdim, ddof=1 if correction is None else correction)
 
 
 @family.kernel("std.correction")
 def std(x: Tensor, dim: Dims = None, correction: float | None = None, keepdim: bool = False) -> Tensor:
-    return reduce.std(x, axes_of(x, dim), keepdim, None, 1 if correction is None else correction)
+    return reduce.std(x, axes_of(x, dim), keepdim, ddof=1 if correction is None else correction)
 
 
 @family.kernel("var_mean.correction")
@@ -67,17 +65,14 @@ def vector_norm(
     x: Tensor, order: float = 2, dim: Dims = None, keepdim: bool = False, dtype: torch.dtype | None = None
 ) -> Tensor:
     x = x.to(dtype) if dtype else x
-    axes, result = axes_of(x, dim), FLOATS[x.dtype]
+    axes = axes_of(x, dim)
     if order == 2:
         return reduce.norm(x, axes, keepdim)
     if math.isinf(order) and (x.numel() or 0 not in [x.shape[axis] for axis in axes]):
         return (torch.amax if order > 0 else torch.amin)(x.abs(), list(axes), keepdim)
     if math.isinf(order):
         raise ValueError(f"the {order} norm of no values is not defined")
-    if order in (0, 1):
-        return _core.sum(x.abs() if order else x != 0, axes, keepdim, result)
-    powers = _core.pow(x.abs(), order, None, DType.float64)
-    return cast(_core.pow(_core.sum(powers, axes, keepdim), 1 / order), result)
+    return reduce.norm_of_order(x, order, axes, keepdim)
 
 
 def _running(kernel: Callable[..., Tensor], x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
@@ -86,8 +81,8 @@ def _running(kernel: Callable[..., Tensor], x: Tensor, dim: int, dtype: torch.dt
     return kernel(torch.atleast_1d(x.to(dtype) if dtype else x), dim).view(x.shape)
 
 
-family.kernel("cumsum", integers=True)(partial(_running, _core.cumsum))
-family.kernel("cumprod", integers=True)(partial(_running, _core.cumprod))
+family.kernel("cumsum", integers=True)(partial(_running, primitives.cumsum))
+family.kernel("cumprod", integers=True)(partial(_running, primitives.cumprod))
 
 
 @family.decomposition("norm")

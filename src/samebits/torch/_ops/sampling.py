@@ -8,14 +8,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from samebits._ops.resize import cubic_weight
+from samebits._ops.table import Unsupported
 from samebits.torch._ops.common import rounded_once
-from samebits.torch._ops.interpolation import cubic
-from samebits.torch._table import Family, Unsupported
+from samebits.torch._table import Family
 
 family = Family("interpolation")
 
-_LINEAR, _NEAREST, _CUBIC = range(3)
-_ZEROS, _BORDER, _REFLECTION = range(3)
+LINEAR, NEAREST, CUBIC = range(3)
+ZEROS, BORDER, REFLECTION = range(3)
 
 
 class _Tap(NamedTuple):
@@ -29,14 +30,14 @@ class _Tap(NamedTuple):
 def _padded(at: Tensor, size: int, padding: int, align: bool) -> tuple[Tensor, Tensor]:
     """Brings positions inside the image as the padding mode says. Also gives that map's slope."""
     slope = torch.ones_like(at)
-    if padding == _REFLECTION:
+    if padding == REFLECTION:
         low, span = (0, size - 1) if align else (-0.5, size)
         distance = (at - low).abs()
         forwards = (distance / max(span, 1)).floor() % 2 == 0
         slope = slope.where(forwards == (at >= low), -1)
         rest = distance.fmod(max(span, 1))
         at = torch.where(forwards, rest, span - rest) + low
-    if padding == _ZEROS:
+    if padding == ZEROS:
         return at, slope
     return at.nan_to_num(0).clamp(0, size - 1), slope.where((at > 0) & (at < size - 1), 0)
 
@@ -51,16 +52,18 @@ def _cubic_slope(distance: Tensor, a: float = -0.75) -> Tensor:
 def _taps(coordinate: Tensor, size: int, mode: int, padding: int, align: bool) -> list[_Tap]:
     stretch = (size - 1 if align else size) / 2
     at = (coordinate + 1) * stretch - (0 if align else 0.5)
-    if mode == _CUBIC:
+    if mode == CUBIC:
         places = [at.floor() + offset for offset in range(-1, 3)]
         return [
             _Tap(
-                _padded(place, size, padding, align)[0], cubic(at - place), _cubic_slope(at - place) * stretch
+                _padded(place, size, padding, align)[0],
+                cubic_weight(at - place),
+                _cubic_slope(at - place) * stretch,
             )
             for place in places
         ]
     at, slope = _padded(at, size, padding, align)
-    if mode == _NEAREST:
+    if mode == NEAREST:
         return [_Tap(at.round(), torch.ones_like(at), torch.zeros_like(at))]
     first = at.floor()
     return [_Tap(first, first + 1 - at, -slope * stretch), _Tap(first + 1, at - first, slope * stretch)]
@@ -77,12 +80,12 @@ def _corners(
         )
     if grid.dtype is not x.dtype:
         raise TypeError(f"the input and the grid must have one dtype, not {x.dtype} and {grid.dtype}")
-    if mode == _CUBIC and len(sizes) != 2:
+    if mode == CUBIC and len(sizes) != 2:
         raise Unsupported("has no invariant kernel for bicubic sampling of a volume")
     coordinates = grid.flatten(1, -2)[:, None].unbind(-1)[::-1]  # the grid lists x first
     per_axis = [_taps(at, size, mode, padding, align) for at, size in zip(coordinates, sizes, strict=True)]
     for taps in itertools.product(*per_axis):
-        place, inside = torch.zeros((), dtype=torch.int64), torch.ones((), dtype=torch.bool)
+        place, inside = x.new_zeros((), dtype=torch.int64), x.new_ones((), dtype=torch.bool)
         for tap, size in zip(taps, sizes, strict=True):
             inside = inside & (tap.place >= 0) & (tap.place < size)
             place = place * size + tap.place.where(inside, 0).long()
@@ -120,7 +123,7 @@ def sample_backward(
 def affine_grid(theta: Tensor, shape: Sequence[int], align: bool) -> Tensor:
     def positions(size: int) -> Tensor:
         reach = 0 if size <= 1 else 1 if align else (size - 1) / size
-        return torch.linspace(-reach, reach, size, dtype=theta.dtype)
+        return torch.linspace(-reach, reach, size, dtype=theta.dtype, device=theta.device)
 
     axes = torch.meshgrid([positions(size) for size in shape[2:]], indexing="ij")
     points = torch.stack([*reversed(axes), torch.ones_like(axes[0])], -1)

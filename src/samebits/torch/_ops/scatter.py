@@ -11,24 +11,29 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits import _core
-from samebits.torch._bridge import FLOATS
-from samebits.torch._ops.common import Number, along, axis_of, check_range
-from samebits.torch._table import Family, Handler
+from samebits._ops import primitives
+from samebits._ops.arrays import along
+from samebits._ops.table import Handler
+from samebits.torch._bridge import CPU, FLOATS
+from samebits.torch._devices import upload
+from samebits.torch._ops.common import Number, axis_of, check_range
+from samebits.torch._table import Family
 
 family = Family("scatter")
 
 # Each reduction's kernel, and the value that changes nothing in it.
 _REDUCTIONS: dict[str, tuple[Callable[..., Tensor], float]] = {
-    "sum": (_core.scatter_add, 0),
-    "mean": (_core.scatter_add, 0),
-    "prod": (_core.scatter_multiply, 1),
-    "amax": (_core.scatter_maximum, -math.inf),
-    "amin": (_core.scatter_minimum, math.inf),
+    "sum": (primitives.scatter_add, 0),
+    "mean": (primitives.scatter_add, 0),
+    "prod": (primitives.scatter_multiply, 1),
+    "amax": (primitives.scatter_maximum, -math.inf),
+    "amin": (primitives.scatter_minimum, math.inf),
 }
 
 
-def _updates(in_place: str, functional: str, *, integers: bool = False) -> Callable[[Handler], Handler]:
+def updates(
+    in_place: str, functional: str, *, integers: bool = False, family: Family = family
+) -> Callable[[Handler], Handler]:
     """Registers a handler that changes its first argument, and the op that does so to a copy."""
     layout = torch.preserve_format if "put" in functional else torch.contiguous_format  # as on stock
 
@@ -63,12 +68,12 @@ def _reduce_into(x: Tensor, axis: int, index: Tensor, source: Tensor, how: str, 
         x.scatter_(axis, index.expand(source.shape), neutral)
     kernel(x, axis, index, source)
     if how == "mean":
-        counts = torch.full(x.shape, float(include_self), dtype=torch.float64)
-        _core.scatter_add(counts, axis, index, counts.new_ones(()).expand(source.shape))
-        _core.divide(x, _core.maximum(counts, 1), x)
+        counts = x.new_full(x.shape, float(include_self), dtype=torch.float64)
+        primitives.scatter_add(counts, axis, index, counts.new_ones(()).expand(source.shape))
+        primitives.divide(x, primitives.maximum(counts, 1), out=x)
 
 
-@_updates("scatter_reduce_", "scatter_reduce")
+@updates("scatter_reduce_", "scatter_reduce")
 def scatter_reduce(
     x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool = True
 ) -> None:
@@ -91,12 +96,12 @@ def scatter_reduce(
         raise ValueError(str(error)) from None  # stock's scatter ops report this as RuntimeError
 
 
-@_updates("scatter_add_", "scatter_add")
+@updates("scatter_add_", "scatter_add")
 def scatter_add(x: Tensor, dim: int, index: Tensor, source: Tensor) -> None:
     scatter_reduce(x, dim, index, source, "sum")
 
 
-@_updates("scatter_.reduce scatter_.value_reduce", "scatter.reduce scatter.value_reduce")
+@updates("scatter_.reduce scatter_.value_reduce", "scatter.reduce scatter.value_reduce")
 def scatter_with_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor | Number, reduce: str) -> None:
     if reduce not in ("add", "multiply"):
         raise ValueError(f"reduce must be 'add' or 'multiply', not {reduce!r}")
@@ -104,7 +109,7 @@ def scatter_with_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor | Num
     scatter_reduce(x, dim, index, values, "sum" if reduce == "add" else "prod")
 
 
-@_updates("index_reduce_", "index_reduce")
+@updates("index_reduce_", "index_reduce")
 def index_reduce(
     x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool = True
 ) -> None:
@@ -118,9 +123,9 @@ def index_reduce(
     _reduce_into(x, axis, along(index, axis, x.ndim), source, reduce, include_self)
 
 
-@_updates("index_add_", "index_add")
+@updates("index_add_", "index_add")
 def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Number = 1) -> None:
-    index_reduce(x, dim, index, source if alpha == 1 else _core.multiply(source, alpha), "sum")
+    index_reduce(x, dim, index, source if alpha == 1 else primitives.multiply(source, alpha), "sum")
 
 
 def _last_writes(places: Tensor) -> Tensor | None:
@@ -133,11 +138,23 @@ def _last_writes(places: Tensor) -> Tensor | None:
     return None if last.all() else positions[last]
 
 
-@_updates("index_copy_", "index_copy", integers=True)
+def last_writers(places: Tensor, dim: int) -> Tensor:
+    """For each index, the position along `dim` of the last one that equals it.
+
+    On a GPU, writes to one place race, and counting them would make the host wait. So all get the last value.
+    """
+    places = places.movedim(dim, -1).contiguous()
+    ordered, positions = places.sort(stable=True)
+    return positions.gather(-1, torch.searchsorted(ordered, places, right=True) - 1).movedim(-1, dim)
+
+
+@updates("index_copy_", "index_copy", integers=True)
 def index_copy(x: Tensor, dim: int, index: Tensor, source: Tensor) -> None:
-    kept = _last_writes(index) if index.ndim == 1 and source.ndim and len(index) == source.size(dim) else None
-    if kept is not None:
-        index, source = index[kept], source.index_select(dim, kept)
+    if index.ndim == 1 and source.ndim and len(index) == source.size(dim) > 1:
+        if x.is_cuda:
+            source = source.index_select(dim, last_writers(index, 0))
+        elif (kept := _last_writes(index)) is not None:
+            index, source = index[kept], source.index_select(dim, kept)
     x.index_copy_(dim, index, source)
 
 
@@ -166,9 +183,9 @@ def _as_rows(
             check_range(index, -x.shape[axis], x.shape[axis])
             picks[axis] = index.long()
         axis += width
-    rows = torch.zeros((), dtype=torch.int64)
+    rows = x.new_zeros((), dtype=torch.int64)
     for axis, index in picks.items():
-        rows = rows * x.shape[axis] + index % max(x.shape[axis], 1)
+        rows = rows * x.shape[axis] + upload(index, x.device) % max(x.shape[axis], 1)
     axes = list(picks)
     front = x.movedim(axes, list(range(len(axes))))
     rest = front.shape[len(axes) :]
@@ -181,7 +198,7 @@ def _as_rows(
     return front, len(axes), rows.reshape(-1), values.reshape(rows.numel(), *rest)
 
 
-@_updates("index_put_ _index_put_impl_", "index_put _index_put_impl _unsafe_index_put", integers=True)
+@updates("index_put_ _index_put_impl_", "index_put _index_put_impl _unsafe_index_put", integers=True)
 def index_put(
     x: Tensor, indices: list[Any], values: Tensor, accumulate: bool = False, unsafe: bool = False
 ) -> None:
@@ -192,19 +209,25 @@ def index_put(
         return
     if values.dtype is not x.dtype:
         raise TypeError(f"self and values must have one dtype, not {x.dtype} and {values.dtype}")
+    if not values.ndim:
+        values = upload(values, x.device)
     front, count, rows, source = _as_rows(x, indices, values)
     if accumulate:
         flat = front.reshape(math.prod(front.shape[:count]), *front.shape[count:])
-        _core.scatter_add(flat, 0, along(rows, 0, flat.ndim), source)
+        primitives.scatter_add(flat, 0, along(rows, 0, flat.ndim), source)
         if flat.data_ptr() != front.data_ptr():
             front.copy_(flat.view(front.shape))
+    elif x.is_cuda and len(rows) > 1:
+        sizes = front.shape[:count]
+        places = tuple(rows // math.prod(sizes[i + 1 :]) % size for i, size in enumerate(sizes))
+        front.index_put_(places, source[last_writers(rows, 0)])
     elif (kept := _last_writes(rows)) is not None:
         front.index_put_(torch.unravel_index(rows[kept], front.shape[:count]), source[kept])
     else:
         torch.ops.aten.index_put_(x, indices, values)
 
 
-@_updates("put_", "put", integers=True)
+@updates("put_", "put", integers=True)
 def put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> None:
     if index.numel() != source.numel():
         raise IndexError(f"expected as many indices as values, not {index.numel()} and {source.numel()}")
@@ -215,7 +238,7 @@ def put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> N
         x.copy_(flat.view(x.shape))
 
 
-@family.kernel("bincount")
+@family.kernel("bincount", integers=True)
 def bincount(x: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     counts = torch.bincount(x, None, minlength)
     if weights is None:
@@ -225,7 +248,7 @@ def bincount(x: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Te
     )
     if weights.shape != x.shape:
         raise ValueError(f"expected one weight for each of {len(x)} values, not {list(weights.shape)}")
-    return _core.scatter_add(totals, 0, x.long(), weights)
+    return primitives.scatter_add(totals, 0, x.long(), weights.to(totals.dtype))
 
 
 @family.decomposition("histc")
@@ -236,6 +259,13 @@ def histc(x: Tensor, bins: int = 100, low: float = 0, high: float = 0) -> Tensor
         low, high = low - 1, high + 1
     if bins < 1 or not (math.isfinite(high - low) and low < high):
         raise ValueError(f"cannot cut the range [{low}, {high}] into {bins} bins")
-    inside = x[(x >= low) & (x <= high)].double()
-    places = ((inside - low) * bins / (high - low)).long().clamp(0, bins - 1)
-    return torch.bincount(places, minlength=bins).to(x.dtype)
+    # A float32 0.7 lies on the edge 7 / 10 in float32, as stock has it, and below that edge in float64.
+    # Half types, and ranges that float32 cannot hold, take float64: stock's steps overflow or skip bins.
+    exact = torch.tensor([low, high, bins], dtype=torch.float64, device=CPU)
+    start, end, count = exact.float()
+    x = x.reshape(-1)
+    counted, inside = (x >= low) & (x <= high) & x.isfinite(), x
+    if x.dtype is not torch.float32 or not 0 < (end - start) * count < math.inf:
+        (start, end, count), inside = exact, inside.double()
+    places = ((inside - start) * count / (end - start)).long().clamp(0, bins - 1)
+    return places.new_zeros(bins).scatter_add_(0, places, counted.long()).to(x.dtype)

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
+from samebits._ops import movement
 from samebits.random._arguments import as_words, checked_rows
 from samebits.torch import _internals
 from samebits.torch._packing import RECURRENT
@@ -69,8 +70,10 @@ class Axes:
             length = int(places[-1]) + 1 if self._positions is None else self._positions.shape[-1]
             if places[-1] >= length:
                 raise Unclear(f"its rows are longer than the {length} positions")
-            found = arrange(time_major, (length, count, shape[1]))
-            return found, lambda x: found.from_rows_first(x)[places, slots]
+            found, picks = arrange(time_major, (length, count, shape[1])), places * count + slots
+            return found, lambda x: movement.take(
+                found.from_rows_first(x).reshape(length * count, shape[1]), picks, 0
+            )
         if watch.function is F.multi_head_attention_forward:
             heads = watch.args[4]
             apart = shape if len(shape) == 4 else (shape[0] // heads, heads, *shape[1:])

@@ -1,8 +1,6 @@
 """`seeded`: the block that users open."""
 
-import threading
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -10,19 +8,11 @@ from torch import Tensor, nn
 
 from samebits.random._arguments import checked_step, integer
 from samebits.torch._seeded.axes import Axes
-from samebits.torch._seeded.run import Plan, running
+from samebits.torch._seeded.run import Plan, Running
 from samebits.torch._seeded.sites import Modules
 
 
-class _Open(threading.local):
-    def __init__(self) -> None:
-        self.exits: list[ExitStack] = []
-
-
-_open = _Open()
-
-
-class seeded:
+class seeded(Running):
     """Inside this block, on this thread, dropout and other noise depend on the row's id and not on its batch.
 
     A draw is named by `seed`, the path of the running module in `model`, `step` and how many such draws that
@@ -48,20 +38,8 @@ class seeded:
         if not isinstance(model, nn.Module):
             raise TypeError(f"seeded names streams by the paths in a torch module, not in {model!r}")
         modules = Modules(model)
-        self._plan = Plan(
-            integer("seed", seed),
-            checked_step(_one_step(step)),
-            modules,
-            Axes(modules, rows, positions, layouts),
-        )
-
-    def __enter__(self) -> None:
-        exits = ExitStack()
-        exits.enter_context(running(self._plan))
-        _open.exits.append(exits)
-
-    def __exit__(self, *exception: object) -> None:
-        _open.exits.pop().close()
+        seed, step = integer("seed", seed), checked_step(_one_step(step))
+        super().__init__(Plan(seed, step, modules, Axes(modules, rows, positions, layouts)))
 
 
 def _one_step(step: Any) -> Any:

@@ -9,11 +9,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from samebits import _core
+from samebits._ops import primitives
+from samebits._ops.random import scale_and_shift
+from samebits._ops.table import Unsupported
 from samebits.random._draw import Draw
-from samebits.torch._bridge import FLOATS, HALVES
+from samebits.torch._bridge import CPU, FLOATS, HALVES
+from samebits.torch._devices import upload
+from samebits.torch._seeded import on_gpu
 from samebits.torch._seeded.layout import Arrangement
-from samebits.torch._table import Unsupported
+from samebits.torch._table import ORDINARY_ROUTE
 
 
 class Source(NamedTuple):
@@ -21,7 +25,7 @@ class Source(NamedTuple):
 
     draw: Draw
     arrangement: Arrangement
-    back: Callable[[NDArray[Any]], NDArray[Any]]
+    back: Callable[[Any], Any]
 
 
 class Opener(Protocol):
@@ -30,7 +34,20 @@ class Opener(Protocol):
 
 def _fill(x: Tensor, open: Opener, distribution: str, values: Callable[[Draw], NDArray[Any]]) -> Tensor:
     source = open(distribution, tuple(x.shape))
-    return x.copy_(torch.from_numpy(source.back(np.asarray(values(source.draw)))))
+    return _store(x, source.back(np.asarray(values(source.draw))))
+
+
+def _store(x: Tensor, values: NDArray[Any]) -> Tensor:
+    tensor = torch.from_numpy(values)
+    return x.copy_(upload(tensor.to(x.dtype).contiguous(), x.device) if x.is_cuda else tensor)
+
+
+def _fill_in_place(x: Tensor, open: Opener, distribution: str, values: Callable[[Draw], Any]) -> Tensor:
+    """As `_fill`, for values that a GPU can draw itself."""
+    if not (x.is_cuda and x.dtype in FLOATS):
+        return _fill(x, open, distribution, values)
+    source = open(distribution, tuple(x.shape))
+    return primitives.identity(source.back(values(source.draw._replace(like=x))), out=x)
 
 
 def _compute_type(x: Tensor) -> str:
@@ -44,31 +61,37 @@ def _as_float64(x: Tensor) -> NDArray[np.float64]:
 
 
 def uniform_(open: Opener, x: Tensor, low: float = 0.0, high: float = 1.0) -> Tensor:
-    _fill(x, open, "uniform", lambda draw: draw.uniform(_compute_type(x), low, high))
+    _fill_in_place(x, open, "uniform", lambda draw: draw.uniform(_compute_type(x), low, high))
     if x.dtype in HALVES:  # rounding may have reached the open end
-        x.clamp_(max=torch.nextafter(x.new_tensor(high), x.new_tensor(low)))
+        last = torch.nextafter(*torch.tensor([high, low], dtype=x.dtype, device=CPU)).item()
+        x.masked_fill_(x > last, last)
     return x
 
 
 def normal_(open: Opener, x: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
-    return _fill(x, open, "normal", lambda draw: draw.normal(_compute_type(x), mean, std))
+    return _fill_in_place(x, open, "normal", lambda draw: draw.normal(_compute_type(x), mean, std))
 
 
 def exponential_(open: Opener, x: Tensor, lambd: float = 1.0) -> Tensor:
     if not lambd > 0:
         raise ValueError(f"lambd must be above 0, not {lambd}")
-    _fill(x, open, "exponential", lambda draw: _core.divide(draw.exponential(), float(lambd)))
-    return x.clamp_(min=torch.finfo(x.dtype).tiny) if x.dtype is torch.float16 else x
+    _fill_in_place(x, open, "exponential", lambda draw: primitives.divide(draw.exponential(), float(lambd)))
+    least = torch.finfo(torch.float16).tiny
+    return x.masked_fill_(x < least, least) if x.dtype is torch.float16 else x
 
 
 def bernoulli_(open: Opener, x: Tensor, p: Tensor | float = 0.5) -> Tensor:
     source = open("bernoulli", tuple(x.shape))
+    if x.is_cuda:
+        return on_gpu.bernoulli_(source, x, p)
     chance = source.arrangement.to_rows_first(_as_float64(p)) if isinstance(p, Tensor) else p
     return x.copy_(torch.from_numpy(source.back(source.draw.bernoulli(chance)).view(np.uint8)))
 
 
 def log_normal_(open: Opener, x: Tensor, mean: float = 1.0, std: float = 2.0) -> Tensor:
-    return _fill(x, open, "normal", lambda draw: _core.exp(draw.normal(_compute_type(x), mean, std)))
+    return _fill_in_place(
+        x, open, "normal", lambda draw: primitives.exp(draw.normal(_compute_type(x), mean, std))
+    )
 
 
 def cauchy_(open: Opener, x: Tensor, median: float = 0.0, sigma: float = 1.0) -> Tensor:
@@ -76,7 +99,9 @@ def cauchy_(open: Opener, x: Tensor, median: float = 0.0, sigma: float = 1.0) ->
         raise ValueError(f"sigma must be above 0, not {sigma}")
 
     def values(draw: Draw) -> NDArray[np.float64]:
-        return _core.tan(draw.uniform("float64", -math.pi / 2, math.pi / 2)) * sigma + median
+        return scale_and_shift(
+            primitives.tan(draw.uniform("float64", -math.pi / 2, math.pi / 2)), sigma, median
+        )
 
     return _fill(x, open, "uniform", values)
 
@@ -84,7 +109,7 @@ def cauchy_(open: Opener, x: Tensor, median: float = 0.0, sigma: float = 1.0) ->
 def geometric_(open: Opener, x: Tensor, p: float) -> Tensor:
     if not 0 < p < 1:
         raise ValueError(f"p must be between 0 and 1, not {p}")
-    rate = -_core.log1p(np.array(-p))
+    rate = -primitives.log1p(np.array(-p))
     return _fill(x, open, "exponential", lambda draw: np.ceil(draw.exponential() / rate))
 
 
@@ -100,29 +125,32 @@ def rrelu_with_noise(
 ) -> Tensor:
     """Draws a slope for every value, where torch draws for the negative ones only."""
     if not training:
-        return NotImplemented
-    return _core.multiply(x, uniform_(open, noise, lower, upper).masked_fill_(x > 0, 1))
+        return ORDINARY_ROUTE
+    return primitives.multiply(x, uniform_(open, noise, lower, upper).masked_fill_(x > 0, 1))
 
 
 def rrelu_with_noise_(open: Opener, x: Tensor, *args: Any) -> Tensor:
     result = rrelu_with_noise(open, x, *args)
-    return result if result is NotImplemented else x.copy_(result)
+    return result if result is ORDINARY_ROUTE else x.copy_(result)
 
 
 def multinomial(open: Opener, weights: Tensor, num_samples: int, replacement: bool = False) -> Tensor:
     if weights.ndim not in (1, 2) or num_samples < 1:
         raise ValueError(f"cannot draw {num_samples} samples from weights of shape {tuple(weights.shape)}")
-    table = np.atleast_2d(_as_float64(weights))
+    matrix = torch.atleast_2d(weights.detach().double())
     is_race = num_samples > 1 and not replacement
     # Counted with the distribution whose words it takes, or it could share them with another draw.
-    source = open("exponential" if is_race else "categorical", table.shape)
-    table = source.arrangement.to_rows_first(table)
+    source = open("exponential" if is_race else "categorical", tuple(matrix.shape))
+    shape, apart = source.arrangement[:2]
+    samples = source.arrangement._replace(shape=(*shape[:-1], num_samples), apart=(*apart[:-1], num_samples))
+    if weights.is_cuda:
+        found = on_gpu.multinomial(source, samples, matrix, num_samples, is_race)
+        return found.reshape(*weights.shape[:-1], num_samples).clone(memory_format=torch.contiguous_format)
+    table = source.arrangement.to_rows_first(matrix.numpy())
     if is_race:
         chosen = source.draw.without_replacement(table, num_samples)
     else:
         chosen = source.draw._replace(shape=(*table.shape[:-1], num_samples)).categorical(table)
-    shape, apart = source.arrangement[:2]
-    samples = source.arrangement._replace(shape=(*shape[:-1], num_samples), apart=(*apart[:-1], num_samples))
     return torch.from_numpy(samples.from_rows_first(chosen)).reshape(*weights.shape[:-1], -1).clone()
 
 
@@ -130,7 +158,7 @@ def _randperm(open: Opener, x: Tensor, args: tuple[Any, ...]) -> Tensor:
     source = open("permutation", (len(x),))
     if source.draw.coordinates:
         raise Unsupported('would mix the rows; if it orders something else, declare its layout "shared"')
-    return x.copy_(torch.from_numpy(source.draw.permutation()))
+    return _store(x, source.draw.permutation())
 
 
 # These take the op's own arguments. The mode spells the other random ops, such as randn, with them.

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from samebits._ops.arrays import A, move_axes
+
 # The names of a tensor's leading axes. An axis has two names where a reshape has merged two.
 Layout: TypeAlias = tuple[tuple[str, ...], ...]
 
@@ -63,8 +65,8 @@ class Arrangement(NamedTuple):
         x = np.broadcast_to(x, self.shape).reshape(self.apart)
         return np.moveaxis(x, self.row_axis, 0) if self.row_axis else x
 
-    def from_rows_first(self, x: NDArray[Any]) -> NDArray[Any]:
-        return (np.moveaxis(x, 0, self.row_axis) if self.row_axis else x).reshape(self.shape)
+    def from_rows_first(self, x: A) -> A:
+        return (move_axes(x, [0], [self.row_axis]) if self.row_axis else x).reshape(self.shape)
 
 
 def arrange(

@@ -1,18 +1,17 @@
 """One pass through a `seeded` block: takes each random op from the mode, and opens its stream."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 
-from samebits._errors import UnsupportedError
+from samebits._ops.table import Unsupported
+from samebits._support.errors import UnsupportedError
 from samebits.random._draw import Draw
-from samebits.torch import _internals
-from samebits.torch._block import invariant
+from samebits.torch import _internals, _switch
 from samebits.torch._callsite import describe_callsite
-from samebits.torch._modes import state
 from samebits.torch._seeded import draws
 from samebits.torch._seeded.axes import Axes
 from samebits.torch._seeded.layout import Unclear
@@ -26,7 +25,8 @@ from samebits.torch._seeded.sites import (
     open_checkpoints,
 )
 from samebits.torch._seeded.watch import Watch
-from samebits.torch._table import Unsupported
+from samebits.torch._state import OpenBlock, state
+from samebits.torch._table import ORDINARY_ROUTE
 
 
 class Plan(NamedTuple):
@@ -38,16 +38,23 @@ class Plan(NamedTuple):
     axes: Axes
 
 
-@contextmanager
-def running(plan: Plan, allowed: Iterable[str] = (), record: Iterator[Site] | None = None) -> Iterator[None]:
-    """With a `record`, this is a checkpoint's recomputation."""
-    outer = state.noise
-    with invariant(allowed), Watch(len(plan.axes.rows)) as watch:
-        state.noise = _Run(plan, watch, Sites(record))
+class Running:
+    """A block that follows a plan. With a `record`, it is a checkpoint's recomputation."""
+
+    def __init__(self, plan: Plan, allowed: Iterable[str] = (), record: Iterator[Site] | None = None) -> None:
+        self._plan, self._allowed, self._record = plan, frozenset(allowed), record
+
+    def __enter__(self) -> None:
+        watch = Watch(len(self._plan.axes.rows))
+        block = OpenBlock(self, self._allowed, Counter(), noise=_Run(self._plan, watch, Sites(self._record)))
         try:
-            yield
-        finally:
-            state.noise = outer
+            _switch.open_block(block, watch)
+            state.noise = (*(state.noise or ()), block)
+        except BaseException:
+            _switch.end_block(block)
+            raise
+
+    __exit__ = _switch.exit_method
 
 
 class _Run:
@@ -76,7 +83,7 @@ class _Run:
         if handler := draws.HANDLERS.get(name):
             options = {key: value for key, value in kwargs.items() if key not in ("generator", "out")}
             result = handler(self._open_source, *args, **options)
-            if result is NotImplemented:
+            if result is ORDINARY_ROUTE:
                 return usual()
             return kwargs["out"].resize_(result.shape).copy_(result) if "out" in kwargs else result
         before = torch.get_rng_state()
@@ -119,6 +126,6 @@ class _Run:
                 return
             replay = checkpoint.get()
             if not isinstance(replay, Replay):
-                allowed = [name for open_block in state.blocks for name in open_block.allowed]
-                checkpoint.set(replay := Replay(replay, partial(running, self._plan, allowed)))
+                allowed = [name for open_block in state.in_force() for name in open_block.allowed]
+                checkpoint.set(replay := Replay(replay, partial(Running, self._plan, allowed)))
             replay.sites.append(site)

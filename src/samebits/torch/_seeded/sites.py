@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 from torch.nn import DataParallel, Module
 from torch.nn.parallel import DistributedDataParallel
 
-from samebits._errors import UnsupportedError
+from samebits._support.errors import UnsupportedError
 from samebits.torch import _internals as internals
 
 

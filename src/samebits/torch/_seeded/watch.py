@@ -39,6 +39,7 @@ class Watch(TorchFunctionMode):
     def __init__(self, rows: int) -> None:
         super().__init__()
         self._rows = rows
+        self.ended = False  # set when its block ends
         self.function: Any = None  # the running call, if it tells a layout
         self.args: tuple[Any, ...] = ()
         # Where the model may have put the rows instead of axis 0, with no size to show it: (rank, axis).

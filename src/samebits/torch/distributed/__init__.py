@@ -1,6 +1,6 @@
 """Data parallelism whose results do not depend on the world size."""
 
-from samebits._lazy import claim
+from samebits._support.lazy import claim
 from samebits.torch.distributed._backward import backward
 from samebits.torch.distributed._predict import predict
 

@@ -17,6 +17,7 @@ _ADVICE = {
     "the weights": "Seed torch before building the model, or load one checkpoint on every rank",
     "the buffers": "Build or load the same ones on every rank",
     "the training mode": "Call train() and eval() on every rank alike",
+    "the backend": "With NCCL in the group, put the model on a GPU on every rank or on none",
     "the release of torch": "Gradients keep their bits for one minor version",
 }
 
@@ -27,7 +28,7 @@ def together(
     """Each rank's compute(prepare()), as JSON. If any rank fails, or two disagree, every rank raises."""
     try:
         work = prepare()
-        terms = _terms(function, work) if peers.others else {}
+        terms = _terms(function, work, peers) if peers.others else {}
         report = {"terms": terms, "result": compute(work)}
         work.model.refuse_changes()
     except Exception as error:
@@ -50,7 +51,7 @@ def together(
     return work, [other["result"] for other in reports]
 
 
-def _terms(function: str, work: Work) -> dict[str, Any]:
+def _terms(function: str, work: Work, peers: Peers) -> dict[str, Any]:
     """What the ranks must agree on."""
     module = work.model.module
     shapes = [(tuple(x.shape), str(x.dtype), x.requires_grad) for x in module.parameters()]
@@ -58,6 +59,7 @@ def _terms(function: str, work: Work) -> dict[str, Any]:
     return {
         "the release of torch": ".".join(torch.__version__.split(".")[:2]),
         "the function": function,
+        "the backend": "nccl" if peers.uses_nccl_for(work.model.device) else "gloo",
         "the rows": f"{len(work.all_ids)} ids with digest {_short_digest(work.all_ids.tobytes())}",
         "micro_batch": work.micro_batch,
         "the model": f"{len(shapes)} parameters with digest {_short_digest(repr(shapes).encode())}",

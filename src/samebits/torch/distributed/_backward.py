@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from samebits import _core
-from samebits._errors import UnsupportedError
-from samebits.torch._bridge import FLOATS
+from samebits._ops import primitives, runtime
+from samebits._support.errors import UnsupportedError
+from samebits.torch._bridge import CPU, FLOATS
 from samebits.torch._internals import no_modes, shares_memory
 from samebits.torch.distributed import _tree
 from samebits.torch.distributed._agreement import together
@@ -29,9 +29,9 @@ class _Sum:
     count: int
 
     def add(self, other: "_Sum") -> "_Sum":
-        with no_modes(), _core.FloatEnvironment():
+        with no_modes(), runtime.FloatEnvironment():
             self.gradients = [
-                b if a is None else a if b is None else _core.add(a, b, a)
+                b if a is None else a if b is None else primitives.add(a, b, a)
                 for a, b in zip(self.gradients, other.gradients, strict=True)
             ]
             self.loss += other.loss
@@ -70,6 +70,7 @@ class _Step:
         self._earlier: list[Tensor | None] = []
         self._sums: list[_Sum] = []  # one for each of this rank's subtrees
         self._loss_is_double = False
+        self._device = CPU
 
     def restore(self) -> None:
         for parameter, gradient in zip(self._parameters, self._earlier, strict=True):
@@ -80,10 +81,12 @@ class _Step:
 
     def compute(self, work: Work) -> dict[str, Any]:
         for name, parameter in self._model.named_parameters():
-            if parameter.requires_grad and (parameter.dtype not in FLOATS or not parameter.is_cpu):
+            is_covered = parameter.dtype in FLOATS and (parameter.is_cpu or parameter.is_cuda)
+            if parameter.requires_grad and not is_covered:
                 raise UnsupportedError(
-                    f"{name} is {parameter.dtype} on {parameter.device}, not a real CPU tensor"
+                    f"{name} is {parameter.dtype} on {parameter.device}, not a real CPU or CUDA tensor"
                 )
+        self._device = work.model.device
         self._parameters = [parameter for parameter in self._model.parameters() if parameter.requires_grad]
         self._earlier = [parameter.grad for parameter in self._parameters]
         for parameter in self._parameters:
@@ -141,7 +144,7 @@ class _Step:
         }
         masks = [int(report["used"], 16) for report in reports]
         used = [i for i in range(len(self._parameters)) if any(mask >> i & 1 for mask in masks)]
-        with no_modes(), _core.FloatEnvironment():
+        with no_modes(), runtime.FloatEnvironment():
             for dtype in (torch.float32, torch.float64):
                 if chosen := [i for i in used if _sum_type(self._parameters[i]) is dtype]:
                     for i, mean in zip(chosen, self._means(chosen, dtype, root, nodes, count), strict=True):
@@ -157,7 +160,8 @@ class _Step:
         """Each rank owns a slice of the parameters: it gets that slice's subtrees, and finishes the tree."""
         peers = self._peers
         if not peers.others:
-            return [_core.divide(x := self._sums[0].gradients[i], count, x) for i in chosen]
+            totals: list[Any] = [self._sums[0].gradients[i] for i in chosen]
+            return [primitives.divide(total, count, out=total) for total in totals]
         sizes = [self._parameters[i].numel() for i in chosen]
         flats = [self._flatten(part, chosen, sizes, dtype) for part in self._sums]
         shares = [_tree.share(sum(sizes), rank, peers.size) for rank in range(peers.size)]
@@ -170,21 +174,22 @@ class _Step:
         }
         for peer in peers.others:
             known |= {
-                node: torch.empty(len(shares[peers.rank]), dtype=dtype, device="cpu") for node in nodes[peer]
+                node: torch.empty(len(shares[peers.rank]), dtype=dtype, device=self._device)
+                for node in nodes[peer]
             }
         peers.exchange(
             lambda peer: [owned_by(peer, flat) for flat in flats],
             lambda peer: [known[node] for node in nodes[peer]],
+            self._device,
         )
-        total = _tree.fold(root, known.get, lambda a, b: _core.add(a, b, a))
-        result = flats[0] if flats else torch.empty(sum(sizes), dtype=dtype, device="cpu")
-        mine = _core.divide(total, count, owned_by(peers.rank, result))
-        peers.exchange(lambda _: [mine], lambda peer: [owned_by(peer, result)])
+        total = _tree.fold(root, known.get, lambda a, b: primitives.add(a, b, a))
+        result = flats[0] if flats else torch.empty(sum(sizes), dtype=dtype, device=self._device)
+        mine = primitives.divide(total, count, owned_by(peers.rank, result))
+        peers.exchange(lambda _: [mine], lambda peer: [owned_by(peer, result)], self._device)
         return [x.view(self._parameters[i].shape) for i, x in zip(chosen, result.split(sizes), strict=True)]
 
-    @staticmethod
-    def _flatten(part: _Sum, chosen: list[int], sizes: list[int], dtype: torch.dtype) -> Tensor:
-        flat = torch.empty(sum(sizes), dtype=dtype, device="cpu")
+    def _flatten(self, part: _Sum, chosen: list[int], sizes: list[int], dtype: torch.dtype) -> Tensor:
+        flat = torch.empty(sum(sizes), dtype=dtype, device=self._device)
         for i, piece in zip(chosen, flat.split(sizes), strict=True):
             gradient, part.gradients[i] = part.gradients[i], None
             # Adding -0 changes no value, not even a zero's sign, so it is the same as having no gradient.
@@ -195,7 +200,7 @@ class _Step:
 def _as_gradient_of(parameter: Tensor, mean: Tensor) -> Tensor:
     """With the parameter's strides, as autograd leaves it: torch's fused optimisers count on that."""
     dtype = parameter.grad_dtype or parameter.dtype
-    if mean.dtype is dtype and mean.stride() == parameter.stride():
+    if mean.dtype is dtype and mean.device == parameter.device and mean.stride() == parameter.stride():
         return mean
     return torch.empty_like(parameter, dtype=dtype).copy_(mean)
 

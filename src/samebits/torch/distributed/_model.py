@@ -1,13 +1,19 @@
 """Refuses a model that would tie a row's result to the rank that computes it."""
 
+import math
+import zlib
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from samebits._errors import UnsupportedError
+from samebits._support.errors import UnsupportedError
 from samebits.torch import _internals
+from samebits.torch._bridge import CPU
+
+# Rows and columns of 64-bit words. They fit in the cache, and are odd, so that flipping each top bit shows.
+_TABLE = (61, 1021)
 
 
 class CheckedModel:
@@ -24,6 +30,9 @@ class CheckedModel:
             raise ValueError("the model has lazy parameters; run it once, on every rank, to create them")
         _refuse_batch_norm(model)
         self.module, self._state = model, _state_of(model)
+        # Where gradients and results are put together.
+        tensors = (*model.parameters(), *model.buffers())
+        self.device = next((x.device for x in tensors if x.is_cuda), CPU)
 
     def refuse_changes(self) -> None:
         """What one micro-batch leaves in the model reaches only the later ones of its own rank."""
@@ -36,28 +45,35 @@ class CheckedModel:
                 )
 
     def weight_checksums(self) -> list[int]:
+        """Only ranks ask for these, so a parameter whose bytes cannot be read raises only among several."""
+        marks = ((self._state[f"parameter {name}"], x) for name, x in self.module.named_parameters())
         with _internals.no_modes():
-            return [_checksum(x) for x in self.module.parameters()]
+            return [_checksum(x) if mark.checksum is None else mark.checksum for mark, x in marks]
 
-    def buffer_checksums(self) -> list[int]:
-        return [mark.checksum for mark in self._state.values() if mark.checksum is not None]
+    def buffer_checksums(self) -> list[int | None]:
+        return [mark.checksum for what, mark in self._state.items() if what.startswith("buffer ")]
 
 
 class _Mark(NamedTuple):
     writes: int
-    checksum: int | None = None
+    checksum: int | None
 
 
 def _state_of(model: nn.Module) -> dict[str, _Mark]:
-    """A buffer may be replaced, or written through `.data`, and no count of writes shows that."""
+    """A tensor may be replaced, or written through `.data` or NumPy, and no count of writes shows that."""
+    tensors: dict[str, Tensor] = {f"parameter {name}": x for name, x in model.named_parameters()}
+    tensors |= {f"buffer {name}": x for name, x in model.named_buffers()}
     with _internals.no_modes():
-        marks = {
-            f"parameter {name}": _Mark(_internals.times_written(x)) for name, x in model.named_parameters()
+        return {
+            what: _Mark(_internals.times_written(x), _checksum(x) if _is_plain(x) else None)
+            for what, x in tensors.items()
         }
-        for name, x in model.named_buffers():
-            is_plain = x.is_cpu and x.layout is torch.strided and not x.is_quantized
-            marks[f"buffer {name}"] = _Mark(_internals.times_written(x), _checksum(x) if is_plain else None)
-    return marks
+
+
+def _is_plain(x: Tensor) -> bool:
+    is_wrapper = type(x).__torch_dispatch__ is not Tensor.__torch_dispatch__
+    is_dense = x.layout is torch.strided and not (x.is_quantized or x.is_nested or is_wrapper)
+    return is_dense and (x.is_cpu or x.is_cuda)
 
 
 def _refuse_batch_norm(model: nn.Module) -> None:
@@ -71,7 +87,20 @@ def _refuse_batch_norm(model: nn.Module) -> None:
 
 
 def _checksum(x: Tensor) -> int:
-    """A wrapping sum of the bits: it runs at memory speed, and is there to catch mistakes, not forgeries."""
+    """A CRC of the bytes, of which each full table counts through the sums of its rows and of its columns.
+
+    One sum would be blind to reordering, negating and doubling, and a CRC of every byte is slower.
+    """
     dense = x.detach().resolve_conj().resolve_neg().contiguous()
-    data = dense.as_strided([x.numel()], [1]).view(torch.uint8).numpy()
-    return int(data.view(np.uint32 if data.size % 4 == 0 else np.uint8).sum(dtype=np.uint32))
+    all_bytes = dense.as_strided([x.numel()], [1]).view(torch.uint8)
+    tabled = len(all_bytes) - len(all_bytes) % (8 * math.prod(_TABLE))
+    if x.is_cuda and tabled:  # only the sums go to the host
+        aligned = all_bytes[:tabled].clone() if all_bytes.storage_offset() % 8 else all_bytes[:tabled]
+        tables = aligned.view(torch.int64).view(-1, *_TABLE)
+        sums = torch.cat([tables.sum(1), tables.sum(2)], 1).view(-1).view(torch.uint8)
+        return zlib.crc32(torch.cat([all_bytes[tabled:], sums]).numpy(force=True).data)
+    data = all_bytes.numpy(force=True)
+    checksum = zlib.crc32(data[tabled:].data)
+    for table in data[:tabled].view(np.uint64).reshape(-1, *_TABLE) if tabled else ():
+        checksum = zlib.crc32(table.sum(0).tobytes() + table.sum(1).tobytes(), checksum)
+    return checksum

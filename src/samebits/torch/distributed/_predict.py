@@ -1,6 +1,7 @@
 """`predict`: each rank computes some rows, and every rank gets them all, in order."""
 
-from collections.abc import Callable, Mapping
+import itertools
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -42,7 +43,7 @@ def predict(
                 forms.append(form)
         return {"forms": forms, "rows": sum(len(work.ids(index)) for index in own)}
 
-    _, reports = together(peers, "predict", lambda: Work(model, rows, micro_batch), compute)
+    work, reports = together(peers, "predict", lambda: Work(model, rows, micro_batch), compute)
     first, *rest = (form for report in reports for form in report["forms"])
     if (odd := next((form for form in rest if form != first), None)) is not None:
         raise ValueError(
@@ -52,7 +53,9 @@ def predict(
     counts = [report["rows"] for report in reports]
     results: list[Tensor] = []
     with no_modes():
-        result = _allocate(first, sum(counts), results)
+        # A rank that had no rows cannot know where the function would have left them.
+        devices = (x.device for x in parts[0]) if parts else itertools.repeat(work.model.device)
+        result = _allocate(first, sum(counts), devices, results)
         pieces = [x.split(counts) for x in results]
         for piece, own in zip(pieces, zip(*parts, strict=True), strict=False):
             torch.cat(own, out=piece[peers.rank])
@@ -60,7 +63,7 @@ def predict(
         def bytes_of(rank: int) -> list[Tensor]:
             return [piece[rank].view(-1).view(torch.uint8) for piece in pieces if piece[rank].numel()]
 
-        peers.exchange(lambda _: bytes_of(peers.rank), bytes_of)
+        peers.exchange(lambda _: bytes_of(peers.rank), bytes_of, work.model.device)
     return result
 
 
@@ -83,12 +86,14 @@ def _describe(value: Any, rows: int, tensors: list[Tensor]) -> Any:
     return None
 
 
-def _allocate(form: Any, rows: int, tensors: list[Tensor]) -> Any:
+def _allocate(form: Any, rows: int, devices: Iterator[torch.device], tensors: list[Tensor]) -> Any:
     if form is None:
         return None
     if isinstance(form, list):
-        return tuple(_allocate(item, rows, tensors) for item in form)
+        return tuple(_allocate(item, rows, devices, tensors) for item in form)
     if "items" in form:
-        return {key: _allocate(item, rows, tensors) for key, item in form["items"]}
-    tensors.append(torch.empty(rows, *form["shape"], dtype=getattr(torch, form["dtype"]), device="cpu"))
+        return {key: _allocate(item, rows, devices, tensors) for key, item in form["items"]}
+    tensors.append(
+        torch.empty(rows, *form["shape"], dtype=getattr(torch, form["dtype"]), device=next(devices))
+    )
     return tensors[-1]

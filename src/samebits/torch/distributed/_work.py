@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from samebits._errors import UnsupportedError
+from samebits._support.errors import UnsupportedError
 from samebits.random._arguments import checked_rows, integer
 from samebits.torch._block import invariant
-from samebits.torch._modes import state
+from samebits.torch._state import state
 from samebits.torch.distributed._model import CheckedModel
 
 # A seed that nobody would choose, so that `torch.manual_seed` inside the user's function shows.
@@ -28,12 +28,18 @@ class Work:
         self._rows = rows if isinstance(rows, Tensor | np.ndarray) else list(rows)
         self.micro_batch = integer("micro_batch", micro_batch, 1)
         self.count = -(-len(self.all_ids) // self.micro_batch)
+        self._runs = 0
 
     def ids(self, index: int) -> Any:
         return self._rows[index * self.micro_batch : (index + 1) * self.micro_batch]
 
     def run(self, index: int, body: Callable[[Any], Any]) -> Any:
         """body(ids), in an invariant block, checked for noise that would follow the rank."""
+        self._runs += 1
+        if self._runs == 2:
+            # The check at the end misses a change that the next micro-batch undoes. One after every
+            # micro-batch would read all the weights each time.
+            self.model.refuse_changes()
         generator = torch.default_generator
         saved, outer = generator.get_state(), state.noise
         state.noise = None  # a `seeded` block around the whole call has other rows than this micro-batch

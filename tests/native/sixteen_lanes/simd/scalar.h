@@ -1,12 +1,15 @@
-// Stands in for native/simd/scalar.h with the width and register count of AVX-512, so that any CPU can run
-// the kernels' 16-lane logic. Each operation is the real scalar one, a lane at a time.
+// Stands in for native/cpu/simd/scalar.h with the width and register count of AVX-512, so that any CPU can
+// run the kernels' 16-lane logic. Each operation is the real scalar one, a lane at a time.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
+#include <cstdlib>
+#include <string_view>
 
 // The real header goes into a namespace of another name.
 #define scalar lane
-#include "../../../../native/simd/scalar.h"
+#include "../../../../native/cpu/simd/scalar.h"
 #undef scalar
 
 namespace sb::scalar {
@@ -31,6 +34,28 @@ inline F64 fma(F64 a, F64 b, F64 c) { SB_RETURN_LANES(F64, lane::fma(a[i], b[i],
 inline F32 sqrt(F32 x) { SB_RETURN_LANES(F32, lane::sqrt(x[i])); }
 inline F64 sqrt(F64 x) { SB_RETURN_LANES(F64, lane::sqrt(x[i])); }
 inline U64 multiply_wide(U64 a, uint32_t b) { SB_RETURN_LANES(U64, lane::multiply_wide(a[i], b)); }
+
+// vdpbf16ps as its manual defines it. The variable PAIR_DOTS makes it that of another maker, who adds the low
+// pair first: `swapped` from the start, or `swapped_later` once the probe is over.
+#define SB_PAIR_DOTS
+inline bool has_pair_dots() { return true; }
+
+inline bool swaps_pairs() {
+  constexpr int64_t kCallsOfTheProbe = 5000;
+  static const char* const setting = std::getenv("PAIR_DOTS");
+  static std::atomic<int64_t> calls{0};
+  return setting && (std::string_view(setting) == "swapped" || ++calls > kCallsOfTheProbe);
+}
+
+inline F32 dot_pairs(F32 a, F32 b, F32 sum) {
+  const auto flushed = [](U32 bits) { return (F32)((bits & 0x7f800000U) == 0 ? bits & 0x80000000U : bits); };
+  const bool swapped = swaps_pairs();
+  for (const bool high : {!swapped, swapped}) {
+    const auto half = [&](F32 pair) { return flushed(high ? (U32)pair & 0xffff0000U : (U32)pair << 16); };
+    sum = flushed((U32)fma(half(a), half(b), flushed((U32)sum)));
+  }
+  return sum;
+}
 
 template <class Mask>
 bool any(Mask mask) {

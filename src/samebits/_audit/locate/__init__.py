@@ -1,0 +1,1 @@
+"""`locate`, for each framework: shows its ops to the search in `experiments`."""
