@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from samebits._selftest.torch_family import Tensors, forward, with_gradients
+from samebits._selftest.torch_family import Tensors, by_release, forward, with_gradients
 
 # isort: split
 import torch
@@ -355,6 +355,21 @@ def _complex(x: Inputs) -> Any:
     return a + b, a - b, a * b, a / b, a.abs(), a.angle(), a.exp(), a.sgn(), a.sum(), a.mean()
 
 
+def _complex_products(x: Inputs) -> Any:
+    a, b, c = (torch.complex(x(2, *shape), x(2, *shape)) for shape in ((5, 19), (19, 3), (5, 3)))
+    row, column = a[0, 0], b[0, :, 0]
+    return [
+        *(a[0] @ b[0], b.mH @ a.mH, a[0] @ column, row.dot(column), row.vdot(column)),
+        *(c[0].addmm(a[0], b[0]), c.baddbmm(a, b, beta=0.3j, alpha=0.7), c[0, :, 0].addmv(a[0], column)),
+        c[0].addbmm(a, b),
+    ]
+
+
+def _complex_draws(x: Inputs) -> Any:
+    z = torch.complex(x(19), x(19))
+    return z.clone().uniform_(-1, 2), z.clone().normal_(0.5, 3)
+
+
 def _triangular(x: Inputs) -> Any:
     return x.small(5, 5) + x.positive(5, low=0).diag()
 
@@ -374,6 +389,8 @@ _FULL_PRECISION: dict[str, Recipe] = {
     "fourier_split": lambda x: torch.fft.rfft(x(540)),
     "stft": lambda x: x(67).stft(16, window=x.positive(16), return_complex=True),
     "complex": _complex,
+    "complex_products": _complex_products,
+    "complex_tanh": lambda x: torch.complex(x(19), x(19)).tanh(),
 }
 
 # Without a graph, common calls skip the dispatcher.
@@ -411,6 +428,7 @@ CASES: list[Case] = [
     *with_gradients("scatter", _SCATTER),
     *with_gradients("loss", _LOSS),
     *with_gradients("full_precision", _FULL_PRECISION, FULL_FLOATS),
+    *by_release(forward("full_precision", {"complex_draws": _complex_draws}, FULL_FLOATS)),
     *forward("no_gradient", _WITHOUT_GRADIENT),
     *forward("interpolation", {"bytes": _resized_bytes}, FULL_FLOATS[:1]),
     *forward("quantised", {"product": _bytes_product}, FULL_FLOATS[:1]),

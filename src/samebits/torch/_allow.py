@@ -78,14 +78,26 @@ def _is_inside_allowed_function(allowed: set[str]) -> bool:
     return not {name.strip("_") for name in names}.isdisjoint(name.strip("_") for name in _open_calls())
 
 
+def _known_as(op: Op) -> str:
+    """Users know an op by its public name: linalg_svd runs as _linalg_svd, and erfinv has erfinv_."""
+    exact_name = _internals.op_name(op)[0]
+    return exact_name.strip("_") if _is_op("aten", exact_name.strip("_")) else exact_name
+
+
+def is_allowed(op: Op, blocks: Sequence[Allowance]) -> bool:
+    allowed = {name for block in blocks for name in block.allowed}
+    return bool(allowed) and (
+        _known_as(op) in allowed
+        or _internals.op_name(op)[0] in allowed
+        or _is_inside_allowed_function(allowed)
+    )
+
+
 def run_if_allowed(
     op: Op, reason: str, blocks: Sequence[Allowance], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
-    # Users know an op by its public name: linalg_svd runs as _linalg_svd, and erfinv has erfinv_.
-    exact_name = _internals.op_name(op)[0]
-    name = exact_name.strip("_") if _is_op("aten", exact_name.strip("_")) else exact_name
-    allowed = {name for block in blocks for name in block.allowed}
-    if not (name in allowed or exact_name in allowed or _is_inside_allowed_function(allowed)):
+    name = _known_as(op)
+    if not is_allowed(op, blocks):
         raise UnsupportedError(
             f"{'aten.' if op.namespace == 'aten' else ''}{name} {reason}{describe_callsite()}.\n"
             f'Move it out of the block, or accept stock bits with invariant(allow=["{name}"]).'

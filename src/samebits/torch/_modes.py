@@ -11,9 +11,9 @@ from torch.overrides import TorchFunctionMode
 import samebits.torch._ops  # noqa: F401 (fills the table)
 from samebits._ops import runtime
 from samebits._ops.runtime import float_environment_is_standard
-from samebits._ops.table import Unsupported
+from samebits._ops.table import NO_KERNEL, Unsupported
 from samebits.torch import _cuda, _internals, _routes, _subclasses
-from samebits.torch._allow import run_if_allowed
+from samebits.torch._allow import is_allowed, run_if_allowed
 from samebits.torch._backward import GraphWatch
 from samebits.torch._internals import Op
 from samebits.torch._refusals import (
@@ -25,7 +25,7 @@ from samebits.torch._refusals import (
 )
 from samebits.torch._shortcuts import try_shortcut
 from samebits.torch._state import OpenBlock, state
-from samebits.torch._table import FUNCTIONS, ORDINARY_ROUTE
+from samebits.torch._table import FUNCTIONS, ONCE_REFUSED, ONCE_REFUSED_ON_COMPLEX, ORDINARY_ROUTE
 
 _NO_KEYWORDS: dict[str, Any] = {}
 
@@ -74,6 +74,10 @@ class DispatchMode(_internals.BareDispatchMode):
             self.watch.close(partial(_enter_for_node, self._blocks_inside))
             self._blocks_inside = []
 
+    def granting(self) -> list[OpenBlock]:
+        """The blocks whose `allow` applies to the running op."""
+        return [*self._closed_blocks, *state.granting()]
+
     def __torch_dispatch__(
         self, func: Op, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
@@ -105,8 +109,7 @@ class DispatchMode(_internals.BareDispatchMode):
             else:
                 return run_elsewhere(func, device, args, kwargs)
         except Unsupported as refusal:
-            blocks = [*self._closed_blocks, *state.granting()]
-            result = run_if_allowed(func, str(refusal), blocks, args, kwargs)
+            result = run_if_allowed(func, str(refusal), self.granting(), args, kwargs)
         except (ValueError, TypeError) as error:
             if type(error) not in (ValueError, TypeError):
                 raise
@@ -147,7 +150,21 @@ def _route(op: Op, route_for: Callable[[Op], _routes.Route]) -> _routes.Route:
 
     if op.namespace in FSDP_NAMESPACES:
         return unless_fsdp
-    return seeded_first if torch.Tag.nondeterministic_seeded in op.tags else route
+    return _unless_allowed(op, seeded_first if torch.Tag.nondeterministic_seeded in op.tags else route)
+
+
+def _unless_allowed(op: Op, route: _routes.Route) -> _routes.Route:
+    """Where a block allows it, an op that was once refused still runs on stock, and is counted."""
+    name = _internals.op_name(op)[0].strip("_")
+    always = name in ONCE_REFUSED
+
+    def checked(mode: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        was_refused = always or (isinstance(args[0], Tensor) and args[0].is_complex())
+        if was_refused and is_allowed(op, mode.granting()):
+            raise Unsupported(NO_KERNEL)
+        return route(mode, args, kwargs)
+
+    return checked if always or name in ONCE_REFUSED_ON_COMPLEX else route
 
 
 def _enter_for_node(blocks: Sequence[OpenBlock]) -> bool:

@@ -25,6 +25,11 @@ CUDA_ENTRIES: dict[str, Entry] = {}
 # Decompositions that take over from an op's handler when a tensor is complex, by the op's bare name.
 COMPLEX: dict[str, Handler] = {}
 
+# Ops that an earlier release refused, for any tensor or for complex ones. Programs that allow them have
+# stored stock's bits, so there they stay on stock. The names have no underscore at either end.
+ONCE_REFUSED: set[str] = set()
+ONCE_REFUSED_ON_COMPLEX: set[str] = set()
+
 # Functions that the function mode replaces whole, before torch picks a route by shape or CPU. A handler runs
 # above autograd with the dispatch mode on, and may give ORDINARY_ROUTE.
 FUNCTIONS: dict[Any, Handler] = {}
@@ -35,6 +40,11 @@ class Family(table.Family):
 
     def __init__(self, name: str, entries: dict[str, Entry] = ENTRIES) -> None:
         super().__init__(entries, name)
+
+
+def once_refused(names: str, *, on_complex: bool = False) -> None:
+    """Call this for each op that gains an entry after a release. It holds for all the op's forms."""
+    (ONCE_REFUSED_ON_COMPLEX if on_complex else ONCE_REFUSED).update(x.strip("_") for x in names.split())
 
 
 def replaces(*functions: Any) -> Callable[[_H], _H]:

@@ -19,7 +19,7 @@ from samebits.torch._compile.steps import Node, NotCapturable, Step, leaves, map
 from samebits.torch._internals import Op
 from samebits.torch._ops import norm, recurrent
 from samebits.torch._ops.recurrent_layer import MOST_FUSED_FEATURES, State, Weights, fused_layer
-from samebits.torch._table import FUNCTIONS, ORDINARY_ROUTE
+from samebits.torch._table import FUNCTIONS, ONCE_REFUSED, ORDINARY_ROUTE
 
 aten = torch.ops.aten
 
@@ -115,6 +115,8 @@ class Tracer(_internals.BareDispatchMode):
             return op(*args, **kwargs)
         entry = _routes.entry_for(op)
         if op.namespace != "aten" or (entry is not None and entry.kind is Kind.REFUSED):
+            raise NotCapturable(f"runs {op}")
+        if name.strip("_") in ONCE_REFUSED:  # only the eager mode knows whether a block allows it
             raise NotCapturable(f"runs {op}")
         if name in _REWRITTEN:
             return _REWRITTEN[name](self, op, *args, **kwargs)

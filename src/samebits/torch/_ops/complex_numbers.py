@@ -1,5 +1,6 @@
 """The arithmetic that spectra and rotary embeddings need, spelled out on real and imaginary parts."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,7 +12,7 @@ from samebits._ops.table import Unsupported
 from samebits.torch._bridge import CPU, HALVES, INTEGERS
 from samebits.torch._devices import upload
 from samebits.torch._ops.common import Dims, axes_of
-from samebits.torch._table import COMPLEX, STOCK_IS_EXACT, Family
+from samebits.torch._table import COMPLEX, STOCK_IS_EXACT, Family, once_refused
 
 family = Family("complex")
 
@@ -90,6 +91,24 @@ def _reduce(how: Any, z: Tensor, dim: Dims = None, keepdim: bool = False, dtype:
     return torch.complex(*(how(part, list(axes_of(z, dim)), keepdim) for part in _parts(z, dtype or z.dtype)))
 
 
+def _tanh(real: Tensor, imaginary: Tensor) -> Tensor:
+    """(h + i t) / (1 + i h t), in a form that neither overflows nor cancels."""
+    h, t, c = real.tanh(), imaginary.tan(), real.cosh()
+    size = 1 + (h * t) * (h * t)
+    return torch.complex(h * (1 + t * t) / size, t / c / c / size)
+
+
+def _uniform_(z: Tensor, *bounds: float, **options: Any) -> Tensor:
+    torch.view_as_real(z).uniform_(*bounds, **options)
+    return z
+
+
+def _normal_(z: Tensor, mean: float = 0.0, std: float = 1.0, **options: Any) -> Tensor:
+    """Each part has half the variance."""
+    torch.view_as_real(z).normal_(mean, std / math.sqrt(2), **options)
+    return z
+
+
 COMPLEX.update(
     add=_add,
     sub=lambda a, b, alpha=1: _add(a, b, -alpha),
@@ -101,4 +120,9 @@ COMPLEX.update(
     sgn=lambda z: (z / z.abs()).where(z != 0, 0),
     sum=partial(_reduce, torch.sum),
     mean=partial(_reduce, torch.mean),
+    tanh=_unary(_tanh),
+    tanh_backward=lambda grad, y: grad * (-(y * y) + 1).conj(),
+    uniform_=_uniform_,
+    normal_=_normal_,
 )
+once_refused("tanh tanh_backward uniform_ normal_", on_complex=True)
