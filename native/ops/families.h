@@ -53,6 +53,12 @@ Primitive define_standardise(const char* name);
 Primitive define_matmul(const char* name);
 Primitive define_linear(const char* name);
 
+// solving.cpp
+Primitive define_lu_factor(const char* name);
+Primitive define_cholesky(const char* name);
+Primitive define_solve_triangular(const char* name);
+Primitive define_row_order(const char* name);
+
 // attention.cpp
 Primitive define_attention(const char* name, bool with_log_sums);
 Primitive define_attention_backward(const char* name);

@@ -63,6 +63,11 @@ const std::vector<Primitive>& primitives() {
       define_layer_norm("layer_norm_with_statistics", /*with_statistics=*/true),
       define_standardise("standardise"),
 
+      define_lu_factor("lu_factor"),
+      define_cholesky("cholesky"),
+      define_solve_triangular("solve_triangular"),
+      define_row_order("row_order"),
+
       define_matmul("matmul"),
       define_linear("linear"),
       define_attention("attention", /*with_log_sums=*/false),

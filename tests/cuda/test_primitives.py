@@ -269,3 +269,15 @@ def test_what_has_no_kernel_is_refused():
             primitives.copy(np.zeros([2] * 17, np.int8).T)
         with pytest.raises(UnsupportedError, match="needs a finite scale"):
             primitives.attention(q, q, q, scale=1e200)
+
+
+@few
+@given(
+    SEEDS, sizes((), (0,), (2, 3)), sizes(0, 1, 5, 9, 35), sizes(0, 1, 6, 34), st.booleans(), st.booleans()
+)
+def test_linear_systems(seed, stack, n, cols, upper, unit):
+    make = maker(seed, np.float64)
+    a, b = make(n, n), make(*stack, n, cols)
+    assert_as_on_cpu(lambda: [primitives.solve_triangular(a, b, upper, unit), primitives.cholesky(a)])
+    assert_as_on_cpu(lambda: primitives.lu_factor(b))
+    assert_as_on_cpu(lambda: primitives.row_order(primitives.lu_factor(b)[1], n, upper))

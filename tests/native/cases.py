@@ -536,6 +536,42 @@ def adam(c):
     return Case("adam", beta1=c.one_of([0.9, 0.25]), **arrays)
 
 
+def _system(c):
+    """A stack's shape and two sizes. Only one matrix may be large, as some forms are slow."""
+    sizes = [c.one_of([0, 1, 2, 5, 8, 9, 16, 17, 33, 41, 64, 71, 101]) for _ in range(2)]
+    return c.sizes(c.between(0, 2), max(1, 2000 // max(*sizes, 8) ** 2)), *sizes
+
+
+def lu(c):
+    stack, rows, cols = _system(c)
+    results = {"pivots": dense("int64", [*stack, min(rows, cols)]), "info": dense("int64", stack)}
+    a = c.array(*stack, rows, cols, dtype="float64")
+    return Case("lu", a=a, out=dense("float64", a.shape), **results)
+
+
+def cholesky(c):
+    """Hardly any of these is positive definite, but the kernels go on after a failure."""
+    stack, n, _ = _system(c)
+    a = c.array(*stack, n, n, dtype="float64")
+    return Case("cholesky", a=a, out=dense("float64", a.shape), info=dense("int64", stack))
+
+
+def solve_triangular(c):
+    stack, n, cols = _system(c)
+    a, b = (c.array(*stack, n, size, dtype="float64") for size in (n, cols))
+    return Case(
+        "solve_triangular", a=a, b=b, upper=c.flag(), unit=c.flag(), out=c.out(*b.shape, dtype="float64")
+    )
+
+
+def row_order(c):
+    stack, steps, spare = _system(c)
+    pivots = c.array(*stack, steps, dtype="int64", fill=str(steps + spare + 1))
+    return Case(
+        "row_order", pivots=pivots, backwards=c.flag(), out=dense("int64", [*stack, steps + spare + 1])
+    )
+
+
 def scatter(c):
     shape = c.sizes(c.between(1, 3), 70_000, least=1)
     axis, bins = c.between(0, len(shape) - 1), c.between(1, 5)
@@ -571,6 +607,7 @@ FAMILIES += [
 ]
 FAMILIES += [standardise, pooling, scatter, random, adam, formula_on_short_rows]
 FAMILIES += [integer, compare, choose, convert, copy, gather, fold, extreme_position, argsort, integer_scan]
+FAMILIES += [lu, cholesky, solve_triangular, row_order]
 FAMILIES += [packed_matmul, packed_convolution]
 
 

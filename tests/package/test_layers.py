@@ -9,8 +9,13 @@ import pytest
 ROOT = Path(__file__).parents[2]
 NATIVE, PACKAGE = ROOT / "native", ROOT / "src/samebits"
 
-# These three are compiled for every CPU. The rest of kernels/ is compiled once for each instruction set.
-KERNEL_INTERFACE = ("cpu/kernels/panels.h", "cpu/kernels/table.h", "cpu/kernels/types.h")
+# These are compiled for every CPU. The rest of kernels/ is compiled once for each instruction set.
+KERNEL_INTERFACE = (
+    "cpu/kernels/panels.h",
+    "cpu/kernels/solving.h",
+    "cpu/kernels/table.h",
+    "cpu/kernels/types.h",
+)
 CPU = ("base/", "cpu/drivers/", "cpu/runtime/", *KERNEL_INTERFACE)
 CUDA = ("base/", "cuda/drivers/", "cuda/runtime/")
 MAY_INCLUDE = {

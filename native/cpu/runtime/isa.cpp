@@ -6,11 +6,13 @@
 #include <stdexcept>
 
 #include "cpu/kernels/panels.h"
+#include "cpu/kernels/solving.h"
 
-#define SB_DECLARE_TABLE(isa)              \
-  namespace sb::isa {                      \
-  extern const KernelTable kTable;         \
-  extern const PanelKernels kPanelKernels; \
+#define SB_DECLARE_TABLE(isa)                  \
+  namespace sb::isa {                          \
+  extern const KernelTable kTable;             \
+  extern const PanelKernels kPanelKernels;     \
+  extern const SolvingKernels kSolvingKernels; \
   }
 SB_DECLARE_TABLE(scalar)
 SB_DECLARE_TABLE(avx2)
@@ -24,22 +26,23 @@ struct Isa {
   const char* name;
   const KernelTable* table;
   const PanelKernels* panels;
+  const SolvingKernels* solving;
 };
 
 std::vector<Isa> detect() {
-  std::vector<Isa> isas{{"scalar", &scalar::kTable, &scalar::kPanelKernels}};
+  std::vector<Isa> isas{{"scalar", &scalar::kTable, &scalar::kPanelKernels, &scalar::kSolvingKernels}};
 #if defined(__x86_64__)
   __builtin_cpu_init();
   // Every CPU with AVX2 and FMA also has F16C.
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    isas.push_back({"avx2", &avx2::kTable, &avx2::kPanelKernels});
+    isas.push_back({"avx2", &avx2::kTable, &avx2::kPanelKernels, &avx2::kSolvingKernels});
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
-      isas.push_back({"avx512", &avx512::kTable, &avx512::kPanelKernels});
+      isas.push_back({"avx512", &avx512::kTable, &avx512::kPanelKernels, &avx512::kSolvingKernels});
     }
   }
 #elif defined(__aarch64__)
-  isas.push_back({"neon", &neon::kTable, &neon::kPanelKernels});
+  isas.push_back({"neon", &neon::kTable, &neon::kPanelKernels, &neon::kSolvingKernels});
 #endif
   return isas;
 }
@@ -81,5 +84,6 @@ int64_t second_level_cache() {
 
 const KernelTable& kernel_table() { return *current().load(std::memory_order_relaxed)->table; }
 const PanelKernels& panel_kernels() { return *current().load(std::memory_order_relaxed)->panels; }
+const SolvingKernels& solving_kernels() { return *current().load(std::memory_order_relaxed)->solving; }
 
 }  // namespace sb

@@ -21,6 +21,8 @@ int64_t second_level_cache();
 const KernelTable& kernel_table();
 struct PanelKernels;
 const PanelKernels& panel_kernels();
+struct SolvingKernels;
+const SolvingKernels& solving_kernels();
 
 template <class T>
 const Kernels<T>& kernels() {

@@ -44,6 +44,12 @@ void layer_norm(const Norm& norm, const View& x, const View& out);
 // product.cpp
 void matmul(const View& a, const View& b, const View* bias, const View& out, DType precision);
 
+// solving.cpp
+void lu_factor(const View& a, const View& lu, const View& pivots, const View& info);
+void cholesky(const View& a, const View& lower, const View& info);
+void solve_triangular(const View& a, const View& b, bool upper, bool unit, const View& out);
+void row_order(const View& pivots, bool backwards, const View& out);
+
 // convolution.cpp
 void convolution(const View& x, const Matrix& weights, const View* bias, int64_t groups,
                  const std::array<ConvolutionAxis, kSpatialAxes>& axes, const View& out);

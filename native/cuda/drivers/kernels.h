@@ -35,6 +35,10 @@ namespace sb::cuda {
   X(layer_norm, rowwise, "LayerNorm<T>") \
   X(pool_average, pooling, "PoolAverage") \
   X(pool_maximum, pooling, "PoolMaximum") \
+  X(lu_factor, solving, "LuFactor") \
+  X(cholesky, solving, "Cholesky") \
+  X(solve_triangular, solving, "SolveTriangular") \
+  X(row_order, solving, "RowOrder") \
   X(cell_forward, recurrent, "CellForward<T>") \
   X(cell_backward, recurrent, "CellBackward<T>") \
   X(product_direct, product, "DirectProduct<T, Strided>") \

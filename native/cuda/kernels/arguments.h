@@ -231,6 +231,28 @@ struct CellArguments {
   int64_t y_row_step, y_col_step;
 };
 
+// Dense stacks, whose matrices are factored in place. Cholesky has no pivots.
+struct FactorArguments {
+  double* values;
+  int64_t *pivots, *info;
+  int64_t rows, cols;
+};
+
+struct TriangularArguments {
+  void *out, *b, *a;
+  int64_t term_step;  // along a row of a
+  bool upper, unit;
+  Rows<3> columns;  // of out and b, and the first one of a
+};
+
+struct RowOrderArguments {
+  int64_t* out;
+  void* pivots;
+  int64_t rows;
+  bool backwards;
+  Rows<1> lists;  // of pivots
+};
+
 struct DrawArguments {
   uint64_t key, low, high;
   bool normal;

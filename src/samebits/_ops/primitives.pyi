@@ -194,6 +194,16 @@ def standardise(
 ) -> A:
     """(x - centre) * scale * weight + bias, broadcast."""
 
+# Linear systems, on stacks of float64 matrices. See solving.py.
+
+def lu_factor(a: A) -> tuple[A, A, A]: ...
+def cholesky(a: A) -> tuple[A, A]: ...
+def solve_triangular(a: A, b: Array, upper: bool = False, unit: bool = False, out: Array | None = None) -> A:
+    """`out` may be b itself."""
+
+def row_order(pivots: A, rows: Extent, backwards: bool = False) -> A:
+    """0, 1, 2, ... up to `rows`, after each place s is swapped with pivots[..., s], in order or backwards."""
+
 # Products
 
 def matmul(a: A, b: Array, bias: Array | None = None, wide: bool = False, out: Array | None = None) -> A:

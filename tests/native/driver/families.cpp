@@ -19,6 +19,7 @@
 #include "cpu/drivers/reduce.h"
 #include "cpu/drivers/rowwise.h"
 #include "cpu/drivers/scatter.h"
+#include "cpu/drivers/solving.h"
 #include "cpu/runtime/scratch.h"
 
 namespace sb::test {
@@ -55,6 +56,14 @@ void run_integer_scan(const Case& c) { integer_scan(c["x"], axis_of(c), c["out"]
 
 void run_matmul(const Case& c) {
   matmul(c["a"], c["b"], c.optional("bias"), c["out"], c.flag("wide") ? DType::float64 : c["a"].dtype);
+}
+
+void run_lu(const Case& c) { lu_factor(c["a"], c["out"], c["pivots"], c["info"]); }
+void run_cholesky(const Case& c) { cholesky(c["a"], c["out"], c["info"]); }
+void run_row_order(const Case& c) { row_order(c["pivots"], c.flag("backwards"), c["out"]); }
+
+void run_solve_triangular(const Case& c) {
+  solve_triangular(c["a"], c["b"], c.flag("upper"), c.flag("unit"), c["out"]);
 }
 
 void run_sum(const Case& c) {
@@ -220,6 +229,7 @@ void run(const Case& c) {
       {"attention", run_attention},
       {"attention_backward", run_attention_backward},
       {"binary", run_binary},
+      {"cholesky", run_cholesky},
       {"choose", run_choose},
       {"compare", run_compare},
       {"convert", run_convert},
@@ -231,6 +241,7 @@ void run(const Case& c) {
       {"gather", run_gather},
       {"integer", run_integer},
       {"integer_scan", run_integer_scan},
+      {"lu", run_lu},
       {"matmul", run_matmul},
       {"norm", run_norm},
       {"packed_convolution", run_packed_convolution},
@@ -239,9 +250,11 @@ void run(const Case& c) {
       {"random", run_random},
       {"recurrent", run_recurrent},
       {"recurrent_backward", run_recurrent_backward},
+      {"row_order", run_row_order},
       {"scan", run_scan},
       {"scatter", run_scatter},
       {"softmax", run_softmax},
+      {"solve_triangular", run_solve_triangular},
       {"standardise", run_standardise},
       {"sum", run_sum},
       {"unary", run_unary},
