@@ -7,11 +7,11 @@ Pivots, orders and `info` are int64.
 import sys
 
 from samebits._ops import primitives
-from samebits._ops.arrays import A, Array, DType, cast, full, scalar, smaller, spent
+from samebits._ops.arrays import A, Array, DType, along, cast, full, move_axes, scalar, smaller, spent
 from samebits._ops.formula import formula, where
 from samebits._ops.graph import Extent, require
 
-_signed = formula(lambda x, is_swapped: where(is_swapped, -x, x))
+_signed = formula(lambda x, pivot, place: where(pivot.equal(place), x, -x))
 _sign = formula(lambda x: where(x > 0, 1, where(x < 0, -1, x)))
 _log_of_size = formula(lambda x: x.abs().log())
 _is_abnormal = formula(lambda x: 1 - (x.abs() >= sys.float_info.min) * (x.abs() <= sys.float_info.max))
@@ -105,20 +105,21 @@ def diagonal(a: A) -> A:
 
 
 def _factors_of_determinant(lu: A, pivots: Array) -> A:
-    """Each pivot, negated if it came from another row."""
-    return _signed(diagonal(lu), primitives.not_equal(pivots, primitives.arange(lu, lu.shape[-1])))
+    """1, and then each pivot, negated if it came from another row.
 
-
-def _running_product(factors: A) -> A:
-    """It starts with 1, which is the determinant of an empty matrix."""
-    return primitives.cumprod(
-        primitives.concatenate([full(factors, (*factors.shape[:-1], 1), 1), factors], -1), -1
+    They lie along the first axis, so that the loops over a stack of small matrices are long.
+    """
+    values = move_axes(diagonal(lu), [-1], [0])
+    places = along(primitives.arange(lu, lu.shape[-1]), 0, values.ndim)
+    signed = _signed(
+        values, move_axes(pivots, [-1], [0]), places, out=primitives.empty(lu, values.shape, DType.float64)
     )
+    return primitives.concatenate([full(lu, (1, *values.shape[1:]), 1), signed], 0)
 
 
 def _sign_and_log(factors: A) -> tuple[A, A]:
-    sign = _without_negative_zero(_running_product(_sign(factors))[..., -1])
-    return sign, primitives.sum(_log_of_size(factors), [-1])
+    sign = _without_negative_zero(primitives.cumprod(_sign(factors), 0)[-1, ...])
+    return sign, primitives.sum(_log_of_size(factors[1:]), [0])
 
 
 def log_determinant(lu: A, pivots: Array) -> tuple[A, A]:
@@ -129,7 +130,6 @@ def log_determinant(lu: A, pivots: Array) -> tuple[A, A]:
 def determinant(lu: A, pivots: Array) -> A:
     """The product of the pivots. If that leaves the normal numbers, it comes from the logarithm."""
     factors = _factors_of_determinant(lu, pivots)
-    running = _running_product(factors)
-    return _product_or_power(
-        running[..., -1], primitives.sum(_is_abnormal(running), [-1]), *_sign_and_log(factors)
-    )
+    running = primitives.cumprod(factors, 0)
+    abnormal = primitives.sum(_is_abnormal(running), [0])
+    return _product_or_power(running[-1, ...], abnormal, *_sign_and_log(factors))
