@@ -81,7 +81,7 @@ target_link_libraries(plans PUBLIC core cuda_launches)
 
 # The GPU's kernels are compiled where they run, so the extension carries their source.
 file(GLOB kernel_headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/native native/cuda/kernels/*.h native/math/*.h)
-list(APPEND kernel_headers base/exact.h base/types.h cpu/simd/scalar.h cpu/simd/simd.h)
+list(APPEND kernel_headers base/exact.h base/spectral.h base/types.h cpu/simd/scalar.h cpu/simd/simd.h)
 list(TRANSFORM kernel_headers PREPEND native/ OUTPUT_VARIABLE kernel_paths)
 add_custom_command(OUTPUT kernel_sources.cpp DEPENDS native/cuda/embed.cmake ${kernel_paths} VERBATIM
                    COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/native "-DFILES=${kernel_headers}"

@@ -75,6 +75,13 @@ Primitive define_convolution_weight_gradient(const char* name);
 Primitive define_pool_average(const char* name);
 Primitive define_pool_max(const char* name);
 
+// spectral.cpp
+Primitive define_householder(const char* name);
+Primitive define_householder_product(const char* name);
+Primitive define_qr(const char* name);
+Primitive define_eigh(const char* name);
+Primitive define_svd(const char* name);
+
 // scatter.cpp, random.cpp, adam.cpp
 Primitive define_scatter(const char* name, Binary op);
 Primitive define_draw(const char* name);

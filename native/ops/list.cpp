@@ -80,6 +80,12 @@ const std::vector<Primitive>& primitives() {
       define_pool_average("pool_average"),
       define_pool_max("pool_max"),
 
+      define_householder("householder"),
+      define_householder_product("householder_product"),
+      define_qr("qr"),
+      define_eigh("eigh"),
+      define_svd("svd"),
+
       define_draw("draw"),
       define_adam("adam"),
   };

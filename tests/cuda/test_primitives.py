@@ -281,3 +281,21 @@ def test_linear_systems(seed, stack, n, cols, upper, unit):
     assert_as_on_cpu(lambda: [primitives.solve_triangular(a, b, upper, unit), primitives.cholesky(a)])
     assert_as_on_cpu(lambda: primitives.lu_factor(b))
     assert_as_on_cpu(lambda: primitives.row_order(primitives.lu_factor(b)[1], n, upper))
+
+
+@few
+@given(
+    SEEDS, sizes((), (0,), (2, 2)), sizes(0, 1, 5, 18, 35), sizes(0, 1, 6, 34), st.booleans(), st.booleans()
+)
+def test_orthogonal_factorisations(seed, stack, m, n, full, vectors):
+    make = maker(seed, np.float64)
+    a, square, tau = make(*stack, m, n), make(m, m), make(*stack, min(m, n) // 2)
+    assert_as_on_cpu(lambda: [primitives.qr(a, full, vectors), primitives.householder_product(a, tau, m)])
+    assert_as_on_cpu(lambda: [primitives.svd(a, full, vectors), primitives.eigh(square, vectors)])
+
+
+def test_a_long_stack_takes_turns_with_the_working_memory(emulator):
+    a = maker(0, np.float64)(1500, 2, 2)
+    before = len(emulator.launched)
+    assert_as_on_cpu(lambda: primitives.eigh(np.ascontiguousarray(a), True))
+    assert len(emulator.launched) - before > 1

@@ -585,6 +585,28 @@ def scatter(c):
     )
 
 
+def spectral(c):
+    kind = c.one_of(["householder", "householder_product", "qr", "eigh", "svd", "svd"])
+    sizes = [0, 1, 2, 3, 7, 8, 9, 17, 24, 35]
+    m = c.one_of([*sizes, 70])
+    n = m if kind == "eigh" else c.one_of(sizes)
+    m, n = (m, n) if c.flag() else (n, m)
+    k, stack = min(m, n), c.sizes(c.between(0, 2), max(1, 500 // max(m, n, 8) ** 2))
+    full, vectors = c.flag(), kind != "householder" and (kind == "householder_product" or c.flag())
+    kept, tau = m if full else k, c.array(*stack, c.between(0, k), dtype="float64")
+    shapes = {
+        "householder": [(m, n), (k,)],
+        "householder_product": [(m, kept)],
+        "qr": [vectors and (m, kept), (kept, n)],
+        "eigh": [(m,), vectors and (m, m)],
+        "svd": [vectors and (m, kept), (k,), vectors and (n if full else k, n)],
+    }[kind]
+    names = ("left", "out", "right") if kind in ("qr", "svd") else ("out", "right")
+    results = {name: dense("float64", [*stack, *s]) for name, s in zip(names, shapes, strict=False) if s}
+    arrays = {"a": c.array(*stack, m, n, dtype="float64"), "tau": tau if kind.endswith("product") else None}
+    return Case("spectral", kind=kind, full=full, vectors=vectors, **arrays, **results)
+
+
 def random(c):
     shape, dtype = c.sizes(c.between(1, 3), 70_000), c.one_of(["float32", "float64", "uint32", "uint64"])
     ids = {
@@ -607,7 +629,7 @@ FAMILIES += [
 ]
 FAMILIES += [standardise, pooling, scatter, random, adam, formula_on_short_rows]
 FAMILIES += [integer, compare, choose, convert, copy, gather, fold, extreme_position, argsort, integer_scan]
-FAMILIES += [lu, cholesky, solve_triangular, row_order]
+FAMILIES += [lu, cholesky, solve_triangular, row_order, spectral]
 FAMILIES += [packed_matmul, packed_convolution]
 
 

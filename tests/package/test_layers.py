@@ -13,6 +13,7 @@ NATIVE, PACKAGE = ROOT / "native", ROOT / "src/samebits"
 KERNEL_INTERFACE = (
     "cpu/kernels/panels.h",
     "cpu/kernels/solving.h",
+    "cpu/kernels/spectral.h",
     "cpu/kernels/table.h",
     "cpu/kernels/types.h",
 )
@@ -24,12 +25,19 @@ MAY_INCLUDE = {
     "ops": ("ops/", *CPU, "cuda/drivers/drivers.h", "cuda/runtime/launch.h"),
     "cpu/drivers": CPU,
     "cpu/runtime": ("base/", "cpu/runtime/", *KERNEL_INTERFACE),
-    "cpu/kernels": ("base/types.h", "cpu/kernels/", "math/", "simd/"),
+    "cpu/kernels": ("base/spectral.h", "base/types.h", "cpu/kernels/", "math/", "simd/"),
     "cpu/simd": ("simd/",),
     "cuda/drivers": (*CUDA, "cuda/kernels/arguments.h"),
     "cuda/runtime": ("base/", "cuda/runtime/"),
-    "cuda/kernels": ("base/exact.h", "base/types.h", "cuda/kernels/", "math/", "emulated_gpu.h"),
-    "math": ("base/types.h", "math/", "simd/"),
+    "cuda/kernels": (
+        "base/exact.h",
+        "base/spectral.h",
+        "base/types.h",
+        "cuda/kernels/",
+        "math/",
+        "emulated_gpu.h",
+    ),
+    "math": ("base/spectral.h", "base/types.h", "math/", "simd/"),
     "base": ("base/", "math/functions.h"),
 }
 NOT_THE_SYSTEM = (

@@ -10,6 +10,7 @@
 #include "base/exact.h"
 #include "base/formula.h"
 #include "base/problems.h"
+#include "base/spectral.h"
 
 namespace sb::cuda {
 
@@ -64,6 +65,10 @@ void pool_max(const View& x, const Windows& windows, const View& out, const View
 void attention(const Attention& problem, const View& out, void* log_sums);
 void attention_backward(const Attention& problem, const View& grad, const View& dq, const View& dk,
                         const View& dv);
+
+// spectral.cpp
+void factorise(const SpectralProblem& problem, const View& a, const View* tau,
+               const std::array<void*, kFactors>& results);
 
 // recurrent.cpp
 void recurrent(const Recurrent& layer);

@@ -41,6 +41,9 @@ namespace sb::cuda {
   X(row_order, solving, "RowOrder") \
   X(cell_forward, recurrent, "CellForward<T>") \
   X(cell_backward, recurrent, "CellBackward<T>") \
+  X(qr, spectral, "Factorise<Factoring::qr>") \
+  X(eigh, spectral, "Factorise<Factoring::eigh>") \
+  X(svd, spectral, "Factorise<Factoring::svd>") \
   X(product_direct, product, "DirectProduct<T, Strided>") \
   X(product_one_row, product, "TiledProduct<T, Tile::one_row, Strided>") \
   X(product_few_rows, product, "TiledProduct<T, Tile::few_rows, Strided>") \

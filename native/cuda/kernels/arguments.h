@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "base/exact.h"
+#include "base/spectral.h"
 #include "base/types.h"
 
 namespace sb::cuda {
@@ -55,6 +56,13 @@ struct MapArguments {
   Elements out;
   Operand inputs[kInputs];
   Layout<kInputs + 1> layout;  // `out` first
+};
+
+// Dense stacks. Block b takes matrix first + b, and part b of the working memory.
+struct SpectralArguments {
+  SpectralProblem problem;
+  double *a, *tau, *results[kFactors], *work;
+  int64_t first;
 };
 
 struct GatherArguments {

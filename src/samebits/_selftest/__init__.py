@@ -19,7 +19,14 @@ THREAD_COUNTS = (1, 3)
 
 # TensorFlow comes last, because importing it changes the floating-point settings of the process.
 PARTS = {
-    "numpy": ("kernel_cases", "exact_cases", "solving_cases", "numpy_cases", "random_cases"),
+    "numpy": (
+        "kernel_cases",
+        "exact_cases",
+        "solving_cases",
+        "spectral_cases",
+        "numpy_cases",
+        "random_cases",
+    ),
     "torch": ("torch_op_cases", "torch_training_cases"),
     "onnx": ("onnx_cases",),
     "tensorflow": ("tensorflow_cases",),

@@ -20,6 +20,7 @@
 #include "cpu/drivers/rowwise.h"
 #include "cpu/drivers/scatter.h"
 #include "cpu/drivers/solving.h"
+#include "cpu/drivers/spectral.h"
 #include "cpu/runtime/scratch.h"
 
 namespace sb::test {
@@ -207,6 +208,17 @@ void run_adam(const Case& c) {
   adam({c.real("beta1"), 0.999, 0.99, 0.3, 1e-8, -0.01}, c["grad"], c["out"], c["mean"], c["square"]);
 }
 
+void run_spectral(const Case& c) {
+  const auto kind = c.choice<Factoring>("kind", {"householder", "householder_product", "qr", "eigh", "svd"});
+  const View &a = c["a"], *tau = c.optional("tau");
+  std::array<void*, kFactors> results{c["out"].data, c.optional_data("right")};
+  if (kind == Factoring::qr || kind == Factoring::svd)
+    results = {c.optional_data("left"), results[0], results[1]};
+  factorise(spectral_problem(kind, a.shape[-2], a.shape[-1], c.flag("full"), c.flag("vectors"),
+                             tau ? tau->shape[-1] : 0, tau ? c["out"].shape[-1] : 0),
+            a, tau, results);
+}
+
 void run_random(const Case& c) {
   const std::vector<int64_t> key = c.integers("key");
   const auto word = [&](int i) { return static_cast<uint64_t>(key.at(i)); };
@@ -255,6 +267,7 @@ void run(const Case& c) {
       {"scatter", run_scatter},
       {"softmax", run_softmax},
       {"solve_triangular", run_solve_triangular},
+      {"spectral", run_spectral},
       {"standardise", run_standardise},
       {"sum", run_sum},
       {"unary", run_unary},
