@@ -20,6 +20,7 @@ SUITES = (
     "compiled",
     "keras_models",
     "random",
+    "distributions",
     "distributed",
     "audit",
 )

@@ -409,8 +409,8 @@ def test_a_language_model_trains_and_samples_alike_in_any_batch(attention):
 
 def test_what_has_no_stream_is_refused():
     x = torch.ones(N, 3)
-    for function in (torch.poisson, lambda x: x[torch.randperm(N)]):
-        with pytest.raises(sb.UnsupportedError, match=r"poisson|mix the rows"):
+    for function in (lambda x: x.long().random_(), lambda x: x[torch.randperm(N)]):
+        with pytest.raises(sb.UnsupportedError, match=r"upper bound|mix the rows"):
             run(alone(function), x)
     x.requires_grad_().register_hook(lambda grad: grad + torch.randn_like(grad))
     with sbt.seeded(nn.Identity(), 1, step=7, rows=IDS), pytest.raises(sb.UnsupportedError, match="backward"):

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from samebits._ops import distribution_gradients, distributions, primitives
 from samebits._selftest.case import Case, Recipe, family
 from samebits._selftest.inputs import FULL_FLOATS, Inputs
 from samebits.random import Stream
@@ -65,10 +66,41 @@ _INTEGER_DRAWS: dict[str, Recipe] = {
     "without_replacement": lambda x: _seeded_draw(x).without_replacement(x.indices(9, 5, 67) * 0.25, 11),
 }
 
+
+def _by_tickets(name: str, x: Inputs, *parameters: Any) -> Any:
+    return getattr(distributions, name)(_seeded_draw(x).tickets(name), *parameters)
+
+
+def _sizes(x: Inputs, reach: int) -> Any:
+    """Three rows where the methods meet, and two from 2^-14 to 2^reach."""
+    return np.concatenate([x.positive(3, 67, low=-2, high=6), x.positive(2, 67, low=-14, high=reach)])
+
+
+def _gamma(x: Inputs) -> Any:
+    concentration = _sizes(x, 40)
+    draws = _by_tickets("gamma", x, concentration, 2.0**-1022)
+    return draws, distribution_gradients.gamma_gradient(concentration, draws)
+
+
+def _dirichlet(x: Inputs) -> Any:
+    pairs = np.stack([_sizes(x, 40), _sizes(x, 40)], -1)
+    draws = distributions.dirichlet(x.words(5, 67, 2), pairs, 2.0**-1022, 1 - 2.0**-53)
+    slopes = distribution_gradients.dirichlet_gradient(draws, pairs, primitives.sum(pairs, [-1], True))
+    return draws, slopes, _by_tickets("dirichlet", x, _sizes(x, 6), 2.0**-126, 1 - 2.0**-24)
+
+
+_TICKET_DRAWS: dict[str, Recipe] = {
+    "gamma": _gamma,
+    "dirichlet": _dirichlet,
+    "poisson": lambda x: _by_tickets("poisson", x, _sizes(x, 42)),
+    "binomial": lambda x: _by_tickets("binomial", x, _sizes(x, 42), x.positive(5, 67, low=-4, high=0)),
+}
+
 CASES: list[Case] = [
     *family("random", {"keys": _keys, "bits": _typed("bits")}, ("uint32", "uint64")),
     *family("random", _FLOAT_DRAWS, FULL_FLOATS),
     *family("random", {"exponential": lambda x: _seeded_draw(x).exponential()}, ["float64"]),
+    *family("random", _TICKET_DRAWS, ["float64"]),
     *family("random", {"bernoulli": partial(_in_every_shape, "bernoulli", p=0.3)}, ["bool"]),
     *family("random", _INTEGER_DRAWS, ["int64"]),
 ]

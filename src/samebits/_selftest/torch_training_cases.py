@@ -14,6 +14,8 @@ from samebits._selftest.case import Case, Recipe
 from samebits._selftest.inputs import FLOATS, FULL_FLOATS, Inputs
 from samebits.torch import data, distributed, rnn, seeded
 
+aten = torch.ops.aten
+
 # Not float16: torch's cast to it from float64 differs between x86-64 and Arm.
 _DRAWN = tuple(dtype for dtype in FLOATS if dtype != "float16")
 _ROWS = [70, -1, 2**40]
@@ -51,6 +53,10 @@ _DRAWS: dict[str, Recipe] = {
     "rrelu": lambda a: F.rrelu(a, training=True),
     "gumbel_softmax": F.gumbel_softmax,
     "multinomial": lambda a: [a[:, 0].abs().multinomial(*how) for how in ((1,), (5, True), (5, False))],
+    "gamma": lambda a: aten._standard_gamma(a * a * 9),
+    "dirichlet": lambda a: aten._sample_dirichlet(a * a * 9),
+    "poisson": lambda a: torch.poisson(a * a * 30),
+    "binomial": lambda a: torch.binomial((a * a * 50).floor(), a.sigmoid()),
 }
 
 
@@ -97,6 +103,10 @@ def _seeded_on_a_weight(x: Inputs) -> Any:
     return _seeded(_Calling(lambda a: F.dropout(weight, 0.3)), x(3))
 
 
+def _with_samples_first(a: torch.Tensor) -> Any:
+    return torch.distributions.Poisson(a * a * 30, validate_args=False).sample((2,))
+
+
 def _with_one_counter(a: torch.Tensor) -> Any:
     return a.exponential_(), a[:, 0].multinomial(5)
 
@@ -109,6 +119,7 @@ _SEEDED: dict[str, Recipe] = {
     "packed_lstm": _seeded_packed,
     "on_a_weight": _seeded_on_a_weight,
     "one_counter": partial(_seeded_draw, _with_one_counter),
+    "samples_first": partial(_seeded_draw, _with_samples_first),
     "layouts": _seeded_layouts,
     "randperm": lambda x: _seeded(
         _Calling(lambda a: torch.randperm(37, device=a.device)), x(3), layouts={"": "shared"}
@@ -123,6 +134,17 @@ def _sampler(x: Inputs) -> Any:
 
 def _dataset_seed(x: Inputs) -> Any:
     return str(data.Dataset([0] * 5, seed=2024, transform=lambda *_: torch.initial_seed())[3, 7].data)
+
+
+def _loader_order(x: Inputs) -> Any:
+    loader = torch.utils.data.DataLoader(range(37), 37, shuffle=True)  # type: ignore[arg-type,var-annotated]
+    with seeded(nn.Identity(), 2024, step=7, rows=_ROWS):
+        return [batch.tolist() for batch in (*loader, *loader)]
+
+
+def _draw_gradients(x: Inputs) -> Any:
+    a, b, draws = (x.positive(67, low=-3, high=high) for high in (5, 5, 0))
+    return aten._standard_gamma_grad(a, b), aten._dirichlet_grad(draws, a, a + b)
 
 
 def _gradient_tree(x: Inputs) -> Any:
@@ -162,6 +184,8 @@ _GENERATOR: dict[str, Recipe] = {
 CASES: list[Case] = [
     *forward("seeded", _SEEDED, _DRAWN),
     *forward("data", {"sampler": _sampler, "dataset_seed": _dataset_seed}, FULL_FLOATS[:1]),
+    *by_release(forward("data", {"loader_order": _loader_order}, FULL_FLOATS[:1])),
+    *forward("distributions", {"gradients": _draw_gradients}),
     *forward("distributed", {"gradient_tree": _gradient_tree}),
     *by_release(forward("optimiser", _OPTIMISERS)),
     *by_release(forward("generator", _GENERATOR, _DRAWN)),

@@ -125,6 +125,10 @@ class Draw(NamedTuple):
     def uniforms_for_categorical(self) -> NDArray[np.float64]:
         return self._fill("categorical", np.float64)
 
+    def tickets(self, distribution: str) -> NDArray[np.uint64]:
+        """One word for each value of a distribution that makes its other words from that."""
+        return self._fill(distribution, np.uint64)
+
     def integers(self, low: int, high: int) -> NDArray[np.int64]:
         if not -(2**63) <= low < high <= 2**63:
             raise ValueError(f"need -2^63 <= low < high <= 2^63, but low={low} and high={high}")

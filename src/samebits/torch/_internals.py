@@ -14,6 +14,7 @@ import torch.fx._symbolic_trace
 import torch.optim._functional
 import torch.utils._device
 import torch.utils.checkpoint
+import torch.utils.data
 from torch import Tensor
 from torch._C import _functorch
 from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
@@ -475,6 +476,23 @@ _CHECKPOINT_CODE = inspect.unwrap(  # torch 2.14 moved the body to a function of
     getattr(torch.utils.checkpoint, "_checkpoint_impl", torch.utils.checkpoint.checkpoint)
 ).__code__
 
+_loading: Any = torch.utils.data.dataloader
+# Where a loader draws its workers' seed, where it asks its sampler, and where it runs a dataset's code.
+LOADER_STARTING_CODES = (
+    _loading._BaseDataLoaderIter.__init__.__code__,
+    _loading._BaseDataLoaderIter._reset.__code__,
+)
+LOADER_INDEX_CODE = _loading._BaseDataLoaderIter._next_index.__code__
+LOADER_FETCHING_CODES = tuple(
+    function.__code__
+    for function in (
+        _loading._utils.fetch._MapDatasetFetcher.fetch,
+        _loading._utils.fetch._IterableDatasetFetcher.__init__,
+        _loading._utils.fetch._IterableDatasetFetcher.fetch,
+        _loading._utils.worker._worker_loop,
+    )
+)
+
 
 def caller_is_in(package: str) -> bool:
     """Whether the function that asks was called from this module or package."""
@@ -505,6 +523,15 @@ def packing_in(frame: FrameType) -> tuple[Tensor, Tensor | None] | None:
     """The batch sizes and the rows' order, if the frame is a recurrent layer's forward on packed data."""
     names = frame.f_locals
     return None if names.get("batch_sizes") is None else (names["batch_sizes"], names.get("sorted_indices"))
+
+
+def sample_shape_in(frame: FrameType) -> tuple[int, ...] | None:
+    """If the frame is the `sample` or `rsample` of a distribution that has a batch of parameters."""
+    if frame.f_code.co_varnames[:2] != ("self", "sample_shape"):
+        return None
+    owner, sizes = (frame.f_locals.get(name) for name in ("self", "sample_shape"))
+    is_batched = isinstance(owner, torch.distributions.Distribution) and owner.batch_shape
+    return tuple(sizes) if is_batched and isinstance(sizes, tuple | list) else None
 
 
 class Recomputation(NamedTuple):

@@ -16,6 +16,7 @@ _QUICK = {"torch/shortcut/linear", "torch/gradient/matmul/bmm", "torch/no_gradie
 _WAITING = """
     allclose bincount cdist ctc embedding_renorm euclidean gradient_tree grouped_mm_offsets histc
     multilabel_margin packed_lstm pdist positions rrelu trace unique unique_plain
+    binomial dirichlet gamma poisson samples_first
 """
 
 

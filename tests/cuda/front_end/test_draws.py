@@ -1,5 +1,7 @@
 """One seed gives one result on both devices."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -47,6 +49,29 @@ def test_from_streams(name, layout):
     assert_as_on_cpu(function, values(3, 3, 3 if name == "like" else 19))
 
 
+@pytest.mark.parametrize("is_seeded", [False, True])
+def test_draws_that_reject_are_made_on_the_host(is_seeded):
+    def function(x):
+        with sbt.seeded(nn.Identity(), 7, step=3, rows=[70, -1, 5]) if is_seeded else nullcontext():
+            a = x * x * 30
+            return (
+                torch._standard_gamma(a),
+                torch._sample_dirichlet(a),
+                torch.poisson(a),
+                torch.binomial(a, x.sigmoid()),
+            )
+
+    assert_as_on_cpu(function, values(3, 5, 19), waits=True)
+
+
+def test_their_gradients_stay_on_the_device():
+    def function(x):
+        a = x * x * 30
+        return torch._standard_gamma_grad(a, x.exp()), torch._dirichlet_grad(x.sigmoid(), a, a + x.exp())
+
+    assert_as_on_cpu(function, values(3, 19))
+
+
 def test_streams_in_a_packed_layer():
     def function(layer, x):
         with sbt.seeded(layer, 7, step=3, rows=[70, -1, 5]):
@@ -78,6 +103,7 @@ def test_a_generator_on_the_host_serves_the_device():
         lambda x, own: x.uniform_(generator=own),
         lambda x, own: x.bernoulli_(x, generator=own),
         lambda x, own: torch.rand(3, device="cuda", generator=own),
+        lambda x, own: torch.poisson(x, own),
         lambda x, own: x.multinomial(2, True, generator=own),
     ],
 )

@@ -1,5 +1,7 @@
 """Chooses each draw's layout: from the running call, the user's declarations, or else by convention."""
 
+import math
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
@@ -13,6 +15,7 @@ from torch import Tensor, nn
 from samebits._ops import movement
 from samebits.random._arguments import as_words, checked_rows
 from samebits.torch import _internals
+from samebits.torch._callsite import describe_callsite
 from samebits.torch._packing import RECURRENT
 from samebits.torch._seeded import layout
 from samebits.torch._seeded.layout import POSITION, ROW, SHARED, Layout, Unclear
@@ -22,6 +25,7 @@ from samebits.torch._seeded.watch import Watch
 Scope: TypeAlias = str | type[nn.Module]
 
 _TRANSFORMER_LAYERS = (nn.TransformerEncoderLayer, nn.TransformerDecoderLayer)
+_BY_TICKETS = frozenset({"gamma", "dirichlet", "poisson", "binomial"})
 
 
 class Axes:
@@ -57,7 +61,7 @@ class Axes:
                 raise ValueError(f"layouts names {scope!r}, which is no module's path in this model")
 
     def arrange(
-        self, path: str, shape: tuple[int, ...], around: Surroundings, watch: Watch
+        self, path: str, distribution: str, shape: tuple[int, ...], around: Surroundings, watch: Watch
     ) -> tuple[layout.Arrangement, Callable[[NDArray[Any]], NDArray[Any]]]:
         arrange = partial(layout.arrange, rows=self.rows, positions=self._positions)
         known = self._known_layouts(path)
@@ -79,17 +83,59 @@ class Axes:
             apart = shape if len(shape) == 4 else (shape[0] // heads, heads, *shape[1:])
             found = arrange(layout.with_rows_as(layout.by_convention(4), known), apart)
             return found, lambda x: found.from_rows_first(x).reshape(shape)
-        found = arrange(self._plain_layout(known, shape, watch), shape)
+        found = arrange(self._plain_layout(known, distribution, shape, around.sample_shape, watch), shape)
         return found, found.from_rows_first
 
-    def _plain_layout(self, known: list[Layout], shape: tuple[int, ...], watch: Watch) -> Layout:
+    def _plain_layout(
+        self,
+        known: list[Layout],
+        distribution: str,
+        shape: tuple[int, ...],
+        samples: tuple[int, ...],
+        watch: Watch,
+    ) -> Layout:
         if watch.on_weights:
             return SHARED
         if watch.function is F.scaled_dot_product_attention:
             middle = (("head",),) * (len(shape) - 3)
             return layout.with_rows_as((ROW, *middle, POSITION, POSITION), known)
+        if distribution == "dirichlet":  # its last axis adds up to 1, so rows there would mix
+            if len(shape) == 1:
+                return SHARED
+            known = [each for each in known if not any("row" in axis for axis in each[len(shape) - 1 :])]
         if fitting := [each for each in known if len(each) <= len(shape)]:
-            return max(fitting, key=len)
+            chosen = max(fitting, key=len)
+            # A layout that was meant for the parameters fits any number of samples that the rows divide.
+            if samples and distribution in _BY_TICKETS and chosen and len(chosen[0]) > 1:
+                raise Unclear(f'axis 0 holds samples, as in "{"sample " * len(samples)}(row copy)"')
+            return chosen
+        before = self._axes_before_rows(distribution, shape, samples)
+        return (("sample",),) * before + self._usual_layout(shape[before:], watch)
+
+    def _axes_before_rows(self, distribution: str, shape: tuple[int, ...], samples: tuple[int, ...]) -> int:
+        """`sample((n,))` gives n values for each row's parameters, or else one of a prior for each of n rows.
+
+        Only one of the two can fit the number of rows, or the draw is not taken as clear.
+        """
+        count, axis = len(self.rows), len(samples)
+        # torch draws classes with the samples last, and moves them afterwards.
+        if not samples or distribution == "categorical" or shape[: axis + 1] != (*samples, count):
+            return 0
+        if samples[0] != count:
+            return axis
+        if count and (math.prod(samples) > 1 or self._positions is not None):  # or else the two agree
+            reason = f"the rows could be the samples on axis 0, or the parameters' on axis {axis}"
+            if distribution in _BY_TICKETS:
+                raise Unclear(f'{reason}, which is "{"sample " * axis}row"')
+            # Programs count on axis 0 for these distributions, and for a prior they are right.
+            warnings.warn(
+                f"seeded takes axis 0 for the rows of this {distribution} draw{describe_callsite()}, but "
+                f'{reason}. Declare its layout as "row" or as "{"sample " * axis}row".',
+                stacklevel=1,
+            )
+        return 0
+
+    def _usual_layout(self, shape: tuple[int, ...], watch: Watch) -> Layout:
         # Sizes never choose an axis. They only show where the convention could be wrong unnoticed.
         count = len(self.rows)
         if len(shape) > 2 and shape[0] == count > 1 and count in shape[1:]:

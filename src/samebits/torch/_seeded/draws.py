@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -15,6 +16,7 @@ from samebits._ops.table import Unsupported
 from samebits.random._draw import Draw
 from samebits.torch._bridge import CPU, FLOATS, HALVES
 from samebits.torch._devices import upload
+from samebits.torch._ops.distributions import SAMPLERS
 from samebits.torch._seeded import on_gpu
 from samebits.torch._seeded.layout import Arrangement
 from samebits.torch._table import ORDINARY_ROUTE
@@ -161,6 +163,18 @@ def _randperm(open: Opener, x: Tensor, args: tuple[Any, ...]) -> Tensor:
     return _store(x, source.draw.permutation())
 
 
+def _by_tickets(sampler: Callable[..., Tensor], open: Opener, *args: Any) -> Tensor:
+    tensors = [x for x in args if isinstance(x, Tensor)]
+    if any(x.dtype not in FLOATS or x.layout is not torch.strided or x.is_nested for x in tensors):
+        return ORDINARY_ROUTE  # which says what is wrong
+
+    def tickets(distribution: str, shape: tuple[int, ...]) -> NDArray[np.uint64]:
+        source = open(distribution, shape)
+        return source.back(source.draw.tickets(distribution))
+
+    return sampler(tickets, *tensors)
+
+
 # These take the op's own arguments. The mode spells the other random ops, such as randn, with them.
 HANDLERS: dict[str, Callable[..., Tensor]] = {
     handler.__name__: handler
@@ -177,7 +191,7 @@ HANDLERS: dict[str, Callable[..., Tensor]] = {
         rrelu_with_noise,
         rrelu_with_noise_,
     )
-}
+} | {name: partial(_by_tickets, sampler) for name, sampler in SAMPLERS.items()}
 
 # torch makes the tensor, with all its options, and these draw its values anew.
 REFILLS: dict[str, Callable[[Opener, Tensor, tuple[Any, ...]], Tensor]] = {

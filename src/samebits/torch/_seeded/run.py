@@ -15,6 +15,7 @@ from samebits.torch._callsite import describe_callsite
 from samebits.torch._seeded import draws
 from samebits.torch._seeded.axes import Axes
 from samebits.torch._seeded.layout import Unclear
+from samebits.torch._seeded.loaders import Loaders
 from samebits.torch._seeded.sites import (
     Modules,
     Replay,
@@ -64,13 +65,18 @@ class _Run:
         self._plan, self._watch, self._sites = plan, watch, sites
         self._node = _internals.running_node()
         self._outer_checkpoints = open_checkpoints()  # these will open the block again themselves
+        self._loaders = Loaders(plan.seed, plan.step, plan.modules)
         self._ops: list[_internals.Op] = []  # those running; the mode spells some with others
 
     def __call__(
         self, op: _internals.Op, args: tuple[Any, ...], kwargs: dict[str, Any], usual: Callable[[], Any]
     ) -> Any:
-        if not _internals.is_global(kwargs.get("generator")):
+        # A few ops, such as poisson, take their generator by position.
+        generator = args[-1] if args and isinstance(args[-1], torch.Generator) else kwargs.get("generator")
+        if not _internals.is_global(generator):
             return usual()
+        if (for_loader := self._loaders.runner(op)) is not None:
+            return for_loader(usual)
         self._ops.append(op)
         try:
             return self._draw(_internals.op_name(op)[0], args, kwargs, usual)
@@ -107,7 +113,7 @@ class _Run:
         site = self._sites.take(around.path, distribution, (self._ops[0], shape))
         self._record(site, around)
         try:
-            arrangement, back = plan.axes.arrange(site.path, shape, around, self._watch)
+            arrangement, back = plan.axes.arrange(site.path, distribution, shape, around, self._watch)
         except Unclear as reason:
             raise UnsupportedError(
                 f"seeded cannot tell the rows of this {distribution} draw{describe_callsite()}: its shape is "

@@ -77,12 +77,15 @@ class Surroundings(NamedTuple):
     path: str  # of the innermost running module that belongs to the model; "" if there is none
     innermost: FrameType | None  # of a running module, whether it belongs or not
     checkpoints: list[internals.Recomputation]
+    sample_shape: tuple[int, ...]  # the axes that a distribution puts before those of its parameters
 
 
 def look_around(modules: Modules) -> Surroundings:
     """Reads the stack, which unlike hooks leaves the model untouched, and is private to this thread."""
-    path, innermost, checkpoints = None, None, []
+    path, innermost, checkpoints, sample_shape = None, None, [], None
     for frame in internals.frames():
+        if sample_shape is None and innermost is None:
+            sample_shape = internals.sample_shape_in(frame)
         if checkpoint := internals.recomputation_in(frame):
             checkpoints.append(checkpoint)
         elif path is None and frame.f_code.co_varnames[:1] == ("self",):
@@ -90,7 +93,7 @@ def look_around(modules: Modules) -> Surroundings:
             if isinstance(owner, Module):
                 innermost = innermost or frame
                 path = modules.path_of(owner)
-    return Surroundings(path or "", innermost, checkpoints)
+    return Surroundings(path or "", innermost, checkpoints, sample_shape or ())
 
 
 def open_checkpoints() -> list[Any]:

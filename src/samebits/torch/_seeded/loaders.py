@@ -1,0 +1,74 @@
+"""Draws that a `DataLoader` makes inside a block. They belong to no row, and count among no module's."""
+
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from itertools import takewhile
+from types import FrameType
+from typing import Any
+
+import numpy as np
+import torch
+
+from samebits.random._draw import Draw
+from samebits.torch import _internals
+from samebits.torch._allow import is_allowed
+from samebits.torch._seeded.sites import Modules
+from samebits.torch._state import state
+
+# By id, since a code object hashes all its contents each time.
+_FETCHING = frozenset(map(id, _internals.LOADER_FETCHING_CODES))
+_LOADING = _FETCHING | frozenset(map(id, (*_internals.LOADER_STARTING_CODES, _internals.LOADER_INDEX_CODE)))
+
+
+def _loader_frames() -> list[FrameType]:
+    return [frame for frame in _internals.frames() if id(frame.f_code) in _LOADING]
+
+
+class Loaders:
+    """Those that run inside one block. A block that is opened in a dataset's code is not their concern."""
+
+    def __init__(self, seed: int, step: int, modules: Modules) -> None:
+        self._seed, self._step, self._modules = seed, step, modules
+        self._outer = len(_loader_frames())
+        self._counts: Counter[str] = Counter()
+
+    def runner(self, op: _internals.Op) -> Callable[[Callable[[], Any]], Any] | None:
+        """What runs the present draw, if it is a loader's."""
+        frames = _loader_frames()
+        if len(frames) <= self._outer:
+            return None
+        if is_allowed(op, state.granting()):  # the way out of an earlier release, which keeps stock's order
+            return None
+        inside = takewhile(lambda frame: frame is not frames[0], _internals.frames())
+        if any(map(self._is_the_models, inside)):
+            return None
+        if id(frames[0].f_code) in _FETCHING:
+            return _from_the_generator
+        # Counted apart, so that the order is the same with any workers, persistent or not.
+        return partial(
+            self._from_the_seed, "order" if frames[0].f_code is _internals.LOADER_INDEX_CODE else "start"
+        )
+
+    def _is_the_models(self, frame: FrameType) -> bool:
+        owner = frame.f_locals.get("self") if frame.f_code.co_varnames[:1] == ("self",) else None
+        return isinstance(owner, torch.nn.Module) and self._modules.path_of(owner) is not None
+
+    def _from_the_seed(self, purpose: str, draw: Callable[[], Any]) -> Any:
+        stream = Draw(self._seed, f"samebits.loader.{purpose}", self._step, self._counts[purpose], ())
+        self._counts[purpose] += 1
+        before = torch.get_rng_state()
+        try:
+            torch.default_generator.manual_seed(int(stream.bits(np.uint64)))
+            return _from_the_generator(draw)
+        finally:
+            torch.set_rng_state(before)
+
+
+def _from_the_generator(draw: Callable[[], Any]) -> Any:
+    """The mode spells some random ops with others, which are part of the same draw."""
+    blocks, state.noise = state.noise, None
+    try:
+        return draw()
+    finally:
+        state.noise = blocks
