@@ -19,6 +19,7 @@ SUITES = (
     "models",
     "compiled",
     "keras_models",
+    "sklearn_models",
     "random",
     "distributions",
     "distributed",

@@ -1,6 +1,6 @@
 """Adds the digests of new selftest cases to src/samebits/_selftest/digests.txt.
 
-    python tools/digests.py [numpy] [torch] [onnx] [tensorflow]
+    python tools/digests.py [numpy] [torch] [onnx] [sklearn] [tensorflow]
 
 A line that is there is a promise, so this changes or removes none without --force.
 To support a new release of a framework, run this under it before you raise `TESTED` in _extras.py: a

@@ -184,6 +184,10 @@ def test_a_missing_framework_cannot_be_checked(framework):
     assert result.returncode == 2 and f"pip install {framework}" in result.stderr
 
 
+def test_the_scikit_learn_front_end_has_the_frozen_bits():
+    assert _selftest.check("sklearn", KNOWN) == (len(_selftest.cases_of("sklearn")), {}, [])
+
+
 def test_the_pytorch_front_end_has_the_frozen_bits_and_a_case_for_every_op():
     assert_frozen("torch")
 

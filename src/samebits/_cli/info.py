@@ -17,6 +17,7 @@ _PACKAGES = (
     "tensorflow-cpu",
     "keras",
     "onnx",
+    "scikit-learn",
     "cuda-bindings",
 )
 

@@ -4,13 +4,15 @@ import argparse
 import atexit
 import sys
 from collections import Counter
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 _DESCRIPTION = """
 Run an unchanged script as `python SCRIPT ARG ...` would, with every PyTorch op invariant or refused by name.
 That covers the script's threads and its multiprocessing workers. It does not cover programs started through
-subprocess, nor NumPy or TensorFlow calls. The exit status is the script's own.
+subprocess, nor NumPy, pandas, scikit-learn or TensorFlow calls; a line at the end names those that it saw.
+The exit status is the script's own.
 """
 
 _NO_OPS = (
@@ -50,17 +52,25 @@ def _run(arguments: argparse.Namespace) -> int:
     if not argv:
         raise ValueError("name the script to run, as in: samebits run predict.py")
     source = Path(argv[0]).read_bytes()
+    path = str(Path(argv[0]).absolute())  # the script may change its folder
 
+    from samebits._audit.uncovered import watching
     from samebits.torch import _script
 
-    def report_idle() -> None:
-        # A script that failed has said why itself.
-        if status in (0, None) and not _script.has_run_an_op():
+    def report_gaps() -> None:
+        if status not in (0, None):  # a script that failed has said why itself
+            return
+        if not _script.has_run_an_op():
             print(_NO_OPS, file=sys.stderr)
+        for note in watch.notes(path):
+            print(f"samebits run: {note}", file=sys.stderr)
 
     status: object = 1
     stock_ops = _script.cover_process(arguments.allow)
-    atexit.register(report_idle)
+    until_exit = ExitStack()
+    watch = until_exit.enter_context(watching())
+    atexit.register(until_exit.close)
+    atexit.register(report_gaps)
     atexit.register(_report, stock_ops)
     try:
         status = returned = _script.run_as_main(source, argv)

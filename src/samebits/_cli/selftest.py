@@ -6,7 +6,7 @@ from typing import Any
 
 from samebits._settings import info
 
-_FRAMEWORKS = {"torch": "PyTorch", "onnx": "ONNX", "tensorflow": "TensorFlow"}
+_FRAMEWORKS = {"torch": "PyTorch", "onnx": "ONNX", "sklearn": "scikit-learn", "tensorflow": "TensorFlow"}
 
 
 def add_parser(commands: Any) -> None:
@@ -15,6 +15,7 @@ def add_parser(commands: Any) -> None:
     parser.add_argument("--torch", action="store_true", help="also check the PyTorch front end")
     parser.add_argument("--tensorflow", action="store_true", help="also check the TensorFlow front end")
     parser.add_argument("--onnx", action="store_true", help="also check the ONNX front end")
+    parser.add_argument("--sklearn", action="store_true", help="also check the scikit-learn front end")
     parser.add_argument(
         "--device", default="cpu", help="cuda or cuda:N to check that GPU in place of the CPU"
     )
@@ -41,7 +42,7 @@ def _on_cpu(arguments: argparse.Namespace) -> tuple[str, str, dict[str, str]]:
 def _on_gpu(arguments: argparse.Namespace) -> tuple[str, str, dict[str, str]]:
     from samebits._cuda import devices
 
-    left_out = dict.fromkeys(("onnx", "tensorflow"), "it runs on the CPU only")
+    left_out = dict.fromkeys(("onnx", "sklearn", "tensorflow"), "it runs on the CPU only")
     if part := next((part for part in left_out if getattr(arguments, part)), None):
         raise ValueError(
             f"the {_FRAMEWORKS[part]} front end runs on the CPU only; leave out --{part} or --device"

@@ -1,7 +1,8 @@
 """Checks this build against the frozen digests.
 
-The cases come in parts, by what they need: NumPy alone, torch, ONNX or TensorFlow. A framework's cases start
-with its name. Bits that the framework has a hand in, such as gradients, may change with its minor release.
+The cases come in parts, by what they need: NumPy alone, torch, ONNX, scikit-learn or TensorFlow. A
+framework's cases start with its name. Bits that the framework has a hand in, such as gradients, may change
+with its minor release.
 """
 
 import importlib
@@ -29,6 +30,7 @@ PARTS = {
     ),
     "torch": ("torch_op_cases", "torch_training_cases"),
     "onnx": ("onnx_cases",),
+    "sklearn": ("sklearn_cases",),
     "tensorflow": ("tensorflow_cases",),
 }
 

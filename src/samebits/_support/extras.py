@@ -16,6 +16,7 @@ EXTRAS = {
     "transformers": {"torch": "torch", "transformers": "transformers"},
     "tensorflow": {"tensorflow": _TENSORFLOW, "keras": "keras"},
     "onnx": {"onnx": "onnx"},
+    "sklearn": {"sklearn": "scikit-learn"},
     "cuda": {"torch": "torch", "cuda": "cuda-bindings"},
     "tables": {"pandas": "pandas", "pyarrow": "pyarrow", "openpyxl": "openpyxl"},
 }
@@ -26,6 +27,7 @@ TESTED = {
     "tensorflow": ((2, 22), (2, 22)),
     "keras": ((3, 16), (3, 16)),
     "onnx": ((1, 24), (1, 24)),
+    "sklearn": ((1, 9), (1, 9)),
 }
 
 
@@ -54,7 +56,7 @@ def check_release(framework: ModuleType) -> None:
     release = int(numbers[1]), int(numbers[2])
     oldest, newest = TESTED[name]
     if release < oldest:
-        package = _TENSORFLOW if name == "tensorflow" else name
+        package = EXTRAS.get(name, {}).get(name, name)
         raise ImportError(
             f"samebits needs {name} {oldest[0]}.{oldest[1]} or newer, not {version}; "
             f"upgrade it with: pip install -U {package}"

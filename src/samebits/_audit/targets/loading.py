@@ -182,7 +182,10 @@ def load_target(text: str, invariant: bool, dtype: str | None = None) -> Target:
     if not invariant:
         return target
     if target.framework == "numpy":
-        raise ValueError("--invariant is for torch and TensorFlow; in NumPy code, call samebits' functions")
+        raise ValueError(
+            "--invariant is for torch and TensorFlow; in NumPy code, call samebits' functions, "
+            "and pass scikit-learn's estimators through samebits.sklearn.wrap"
+        )
     front_end = importlib.import_module(f"samebits.{target.framework}")
     return target._replace(
         call=(front_end.wrap if target.framework == "torch" else front_end.function)(target.call)
