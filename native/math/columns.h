@@ -85,12 +85,35 @@ SB_INLINE void write_result(const Team& team, double* to, int64_t rows, int64_t 
   });
 }
 
+// How long sums are cut up. A QR has the contract's usual blocks, since its bits are frozen. A chain of
+// thousands of terms would leave a tall matrix's singular vectors ten times further from orthogonal than
+// LAPACK's, so the others take short blocks, and keep what is lost as those are added.
+enum class Blocks : uint8_t { usual, compensated };
+
+SB_INLINE int64_t block_terms(Blocks blocks, int64_t interleaved) {
+  return blocks == Blocks::usual ? kBlockTerms : 32 * interleaved;
+}
+
+template <class V>
+struct BlockTotal {
+  V sum{}, lost{};
+
+  // Knuth's two-sum.
+  SB_INLINE void add(V block) {
+    const V before = sum;
+    sum += block;
+    const V taken = sum - before;
+    lost += (before - (sum - taken)) + (block - taken);
+  }
+  [[nodiscard]] SB_INLINE V result(Blocks blocks) const { return blocks == Blocks::usual ? sum : sum + lost; }
+};
+
 // The contract's sum, whose lanes take fma(x[i], y[i], lane).
-inline double dot_in_lanes(const double* x, const double* y, int64_t n) {
+inline double dot_in_lanes(const double* x, const double* y, int64_t n, Blocks blocks = Blocks::compensated) {
   constexpr int kVectors = kSumLanes / kWidth;
-  double total = 0;
+  BlockTotal<double> total;
   for (int64_t i = 0; i < n;) {
-    const int64_t end = min(i + kBlockTerms, n);
+    const int64_t end = min(i + block_terms(blocks, kSumLanes), n);
     F64 sums[kVectors] = {};
     for (; i + kSumLanes <= end; i += kSumLanes) {
       SB_UNROLL
@@ -106,20 +129,20 @@ inline double dot_in_lanes(const double* x, const double* y, int64_t n) {
       if (left > 0) sums[v] = fma(load_first(x + i, left), load_first(y + i, left), sums[v]);
       store(&lanes[int64_t{v} * kWidth], sums[v]);
     }
-    total += fold_lanes(lanes);
+    total.add(fold_lanes(lanes));
     i = end;
   }
-  return total;
+  return n <= block_terms(blocks, kSumLanes) ? total.sum : total.result(blocks);
 }
 
 // The contract's product of n weights with n rows of some columns.
 template <int kVectors>
-SB_INLINE void weigh_rows(const double* weights, const double* x, int64_t stride, int64_t n,
+SB_INLINE void weigh_rows(const double* weights, const double* x, int64_t stride, int64_t n, Blocks blocks,
                           F64 (&sums)[kVectors]) {
-  SB_UNROLL
-  for (int v = 0; v < kVectors; ++v) sums[v] = F64{};
-  for (int64_t start = 0; start < n; start += kBlockTerms) {
-    const int64_t end = min(start + kBlockTerms, n);
+  const int64_t terms = block_terms(blocks, kChains);
+  BlockTotal<F64> totals[kVectors];
+  for (int64_t start = 0; start < n; start += terms) {
+    const int64_t end = min(start + terms, n);
     F64 chains[kChains][kVectors] = {};
     const auto add = [&](F64(&chain)[kVectors], int64_t i) {
       SB_UNROLL
@@ -137,8 +160,10 @@ SB_INLINE void weigh_rows(const double* weights, const double* x, int64_t stride
     }
     SB_UNROLL
     for (int v = 0; v < kVectors; ++v)
-      sums[v] += fold_chains(chains[0][v], chains[1][v], chains[2][v], chains[3][v]);
+      totals[v].add(fold_chains(chains[0][v], chains[1][v], chains[2][v], chains[3][v]));
   }
+  SB_UNROLL
+  for (int v = 0; v < kVectors; ++v) sums[v] = n <= terms ? totals[v].sum : totals[v].result(blocks);
 }
 
 // The vectors of a tile of `weigh_rows`, whose chains take half the registers.

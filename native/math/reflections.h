@@ -10,6 +10,7 @@ struct Reflections {
   Block directions;
   double* weights;
   int64_t offset, length;
+  Blocks blocks;
 };
 
 // What the team shares while it makes a reflection.
@@ -22,7 +23,7 @@ struct Pivot {
 constexpr double kScaleUp = 0x1p600, kScaleDown = 0x1p-600, kLeastNormal = 0x1p-1022;
 
 // May scale x. Gives the weight.
-inline double find_pivot(double* x, int64_t n, Pivot& pivot) {
+inline double find_pivot(double* x, int64_t n, Blocks blocks, Pivot& pivot) {
   int64_t first_other = 1;
   while (first_other < n && x[first_other] == 0) ++first_other;
   if (first_other == n) {
@@ -31,7 +32,7 @@ inline double find_pivot(double* x, int64_t n, Pivot& pivot) {
   }
   double squares = 0, undo = 1;
   for (bool scaled = false;; scaled = true) {
-    squares = dot_in_lanes(x, x, n);
+    squares = dot_in_lanes(x, x, n, blocks);
     const bool is_tiny = squares < kLeastNormal, is_huge = squares == __builtin_inf();
     if (scaled || (!is_tiny && !is_huge)) break;
     for (int64_t i = 0; i < n; ++i) x[i] *= is_tiny ? kScaleUp : kScaleDown;
@@ -50,7 +51,7 @@ SB_INLINE void make_reflection(const Team& team, const Reflections& h, int64_t j
   double* v = h.directions.at(j, head);
   for_each_index(team, n, 4, [&](int64_t i) { v[i] = x[(head + i) * step]; });
   team.once([&] {
-    h.weights[j] = find_pivot(v, n, pivot);
+    h.weights[j] = find_pivot(v, n, h.blocks, pivot);
     v[0] = 1;
   });
   team.split(n - 1, 2, [&](int64_t begin, int64_t end) {
@@ -68,7 +69,7 @@ inline void reflect_tile(const Reflections& h, int64_t j, Block block, int64_t b
     const int64_t stride = block.stride;
     double* x = block.at(head, col);
     F64 along[kVectors];
-    weigh_rows(direction, x, stride, n, along);
+    weigh_rows(direction, x, stride, n, h.blocks, along);
     // The columns before `begin` must not even catch a NaN, or the vector width would show.
     const double places[kLineDoubles] = {0, 1, 2, 3, 4, 5, 6, 7};
     const auto is_before = load(places) < splat(static_cast<double>(begin - col));
@@ -138,7 +139,7 @@ SB_INLINE void tridiagonalise(const Team& team, Block a, const Reflections& h, B
     split_columns(team, head, n, rest, [&](int64_t begin, int64_t end) {
       for_each_tile<kChainTile<Team>>(begin, end, [&]<int kVectors>(Vectors<kVectors>, int64_t col) {
         F64 sums[kVectors];
-        weigh_rows(v + head, a.at(head, col), a.stride, rest, sums);
+        weigh_rows(v + head, a.at(head, col), a.stride, rest, h.blocks, sums);
         SB_UNROLL
         for (int i = 0; i < kVectors; ++i) store(w + col + int64_t{i} * kWidth, sums[i] * h.weights[j]);
       });

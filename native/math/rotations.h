@@ -11,26 +11,25 @@ struct Rotation {
   double c, s, length;
 };
 
+// The last step brings c c + s s closer to 1. Where a length is near a power of two, as it is in a cluster of
+// values, the square root rounds mostly one way, and thousands of rotations would add that up.
 SB_INLINE Rotation rotation_of(double f, double g) {
-  double squares = __builtin_fma(f, f, g * g);
-  if (squares >= 0x1p-900) {
-    const double length = __builtin_sqrt(squares);
-    return {f / length, g / length, length};
+  double squares = __builtin_fma(f, f, g * g), undo = 1;
+  if (squares < 0x1p-900) [[unlikely]] {
+    f *= kScaleUp;
+    g *= kScaleUp;
+    undo = kScaleDown;
+    squares = __builtin_fma(f, f, g * g);
+    if (squares == 0) return {1, 0, 0};
   }
-  f *= kScaleUp;
-  g *= kScaleUp;
-  squares = __builtin_fma(f, f, g * g);
-  if (squares == 0) return {1, 0, 0};
-  const double length = __builtin_sqrt(squares);
-  return {f / length, g / length, length * kScaleDown};
+  const double length = __builtin_sqrt(squares), c = f / length, s = g / length;
+  const double shrink = -0.5 * __builtin_fma(s, s, __builtin_fma(c, c, -1));
+  return {__builtin_fma(c, shrink, c), __builtin_fma(s, shrink, s), length * undo};
 }
 
-// For the vectors, with c c + s s brought closer to 1. Where a length is near a power of two, as it is in a
-// cluster of values, the square root rounds mostly one way, and thousands of rotations would add that up.
 SB_INLINE void record(double* rotations, int64_t i, const Rotation& r) {
-  const double shrink = -0.5 * __builtin_fma(r.s, r.s, __builtin_fma(r.c, r.c, -1));
-  rotations[2 * i] = __builtin_fma(r.c, shrink, r.c);
-  rotations[2 * i + 1] = __builtin_fma(r.s, shrink, r.s);
+  rotations[2 * i] = r.c;
+  rotations[2 * i + 1] = r.s;
 }
 
 // A part of the band that does not split, as a sweep meets it: d(0) to d(count), with e(i) after d(i).

@@ -25,15 +25,16 @@ class Factoriser {
 
   // Also the two halves of a QR: `householder` and `householder_product`.
   SB_INLINE void qr() const {
-    const Block a = matrix(), directions = outer().directions;
-    double* weights = outer().weights;
+    const Reflections h = outer(Blocks::usual);
+    const Block a = matrix(), directions = h.directions;
+    double* weights = h.weights;
     if (p_.kind == Factoring::householder_product) {
       fill(team_, directions, p_.steps, p_.rows,
            [&](int64_t j, int64_t i) { return i > j ? input(i, j) : 1; });
       for_each_index(team_, p_.steps, 1, [&](int64_t j) { weights[j] = x_.tau[j * x_.tau_stride]; });
     } else {
       fill(team_, a, p_.rows, p_.cols, [&](int64_t i, int64_t j) { return input(i, j); });
-      triangularise(team_, a, p_.cols, outer(), shared_.pivot);
+      triangularise(team_, a, p_.cols, h, shared_.pivot);
     }
     if (p_.kind == Factoring::householder) {
       write_result(team_, x_.results[0], p_.rows, p_.cols,
@@ -47,7 +48,7 @@ class Factoriser {
     if (!p_.vectors) return;
     const Block q = kept_columns();
     fill(team_, q, p_.rows, p_.kept, identity);
-    reflect_columns(team_, outer(), Pass::forming, 0, p_.steps, q, 0, p_.kept);
+    reflect_columns(team_, h, Pass::forming, 0, p_.steps, q, 0, p_.kept);
     write_result(team_, x_.results[0], p_.rows, p_.kept, [&](int64_t i, int64_t j) { return *q.at(i, j); });
   }
 
@@ -78,7 +79,7 @@ class Factoriser {
     fill(team_, a, m, n, [&](int64_t i, int64_t j) { return x_.a[i * down + j * across]; });
     if (!scale_matrix()) return fail();
     if (m > n) {
-      triangularise(team_, a, n, outer(), shared_.pivot);
+      triangularise(team_, a, n, outer(Blocks::compensated), shared_.pivot);
       for_each_index(team_, n, n, [&](int64_t i) {
         for (int64_t j = 0; j < i; ++j) *a.at(i, j) = 0;
       });
@@ -116,11 +117,15 @@ class Factoriser {
   [[nodiscard]] SB_INLINE Band band() const { return {work(p_.diagonal), work(p_.beside)}; }
   [[nodiscard]] SB_INLINE Band first_band() const { return {work(p_.first_diagonal), work(p_.first_beside)}; }
   // The reflections of a QR, and those that lead to a band.
-  [[nodiscard]] SB_INLINE Reflections outer() const {
-    return {{work(p_.directions[2]), p_.height_stride}, work(p_.weights[2]), 0, p_.height};
+  [[nodiscard]] SB_INLINE Reflections outer(Blocks blocks) const {
+    return {{work(p_.directions[2]), p_.height_stride}, work(p_.weights[2]), 0, p_.height, blocks};
   }
   [[nodiscard]] SB_INLINE Reflections inner(int side, int offset) const {
-    return {{work(p_.directions[side]), p_.width_stride}, work(p_.weights[side]), offset, p_.width};
+    return {{work(p_.directions[side]), p_.width_stride},
+            work(p_.weights[side]),
+            offset,
+            p_.width,
+            Blocks::compensated};
   }
 
   // After `find_leading` has filled the spare row. Adding zero removes -0.
@@ -208,7 +213,7 @@ class Factoriser {
     const Block left = kept_columns(), right = rotated(0);
     fill(team_, left, m, p_.kept, identity);
     for (int side = 0; side < 2; ++side) turn_into_columns(side, side == 0 ? left : right, inner(side, side));
-    if (m > n) reflect_columns(team_, outer(), Pass::applying, 0, n, left, 0, p_.kept);
+    if (m > n) reflect_columns(team_, outer(Blocks::compensated), Pass::applying, 0, n, left, 0, p_.kept);
     if (turned || p_.kept > n) find_leading(team_, left, m, p_.kept, work(p_.spare));
     if (!turned) find_leading(team_, right, n, n, work(p_.spare));
     const Block u = turned ? right : left, v = turned ? left : right;

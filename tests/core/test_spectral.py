@@ -101,13 +101,23 @@ def test_qr_of_several_panels_and_blocks(rng, shape):
     assert_all_same(everywhere(spectral.qr, a), reference.qr(a))
 
 
+def test_an_svd_of_several_short_blocks(rng):
+    a = rng.standard_normal((3, 1601))
+    assert_all_same(everywhere(spectral.svd, a), reference.svd(a))
+
+
+@pytest.mark.slow
+def test_a_square_matrix_of_several_short_blocks(rng):
+    a = rng.standard_normal((135, 135))
+    assert_all_same(everywhere(spectral.eigh, a), reference.eigh(a))
+
+
 def test_another_order_of_terms_would_show(rng, monkeypatch):
     a = rng.standard_normal((9, 9))
+    monkeypatch.setattr(reference, "dot", reference.lane_dot)
     monkeypatch.setattr(reference.reflect, "__defaults__", (reference.lane_dot,))
     for factorise in FACTORISATIONS:
-        assert not same_bits(factorise(a)[1], getattr(reference, factorise.__name__)(a)[1]) or not same_bits(
-            factorise(a)[0], getattr(reference, factorise.__name__)(a)[0]
-        )
+        assert not all(map(same_bits, factorise(a), getattr(reference, factorise.__name__)(a)))
 
 
 @pytest.mark.parametrize("factorise", FACTORISATIONS)

@@ -27,36 +27,53 @@ def lane_dot(x, y):
     return np.float64(_sum_terms(list(zip(x, y, strict=True)), lambda lane, pair: fma(*pair, lane)))
 
 
+def compensated(product, terms):
+    """The product in short blocks. The rounding errors of adding those are summed too, and added last."""
+
+    def in_blocks(x, y):
+        total = lost = np.float64(0)
+        for start in range(0, len(x), terms):
+            before, block = total, product(x[start : start + terms], y[start : start + terms])
+            total = before + block
+            lost += math.fsum([before, block, -total])
+        return total + lost
+
+    return in_blocks
+
+
+fine_dot, fine_lane_dot = compensated(dot, 128), compensated(lane_dot, 512)
+
+
 # Reflections
 
 
-def reflection(x):
+def reflection(x, lanes=fine_lane_dot):
     """The direction and weight of the reflection that clears x[1:], and what it leaves of x[0]."""
     if not x[1:].any():
         return np.eye(1, len(x))[0], 0.0, x[0]
-    squares = lane_dot(x, x)
+    squares = lanes(x, x)
     scale = UP if squares < LEAST_NORMAL else DOWN if squares == math.inf else 1.0
     x = x * scale
-    image = -np.copysign(np.sqrt(lane_dot(x, x)), x[0])
+    image = -np.copysign(np.sqrt(lanes(x, x)), x[0])
     return np.append(1.0, x[1:] / (x[0] - image)), (image - x[0]) / image, image / scale
 
 
-def reflect(block, direction, weight, product=dot):
+def reflect(block, direction, weight, product=fine_dot):
     """The last rows of each column, in place."""
     for column in block[len(block) - len(direction) :].T:
         column -= direction * weight * product(direction, column)
 
 
-def triangularise(a):
+def triangularise(a, chains=fine_dot, lanes=fine_lane_dot):
     r, reflections = a.copy(), []
     for j in range(min(a.shape)):
-        reflections.append(reflection(r[j:, j])[:2])
-        reflect(r[:, j:], *reflections[j])
+        reflections.append(reflection(r[j:, j], lanes)[:2])
+        reflect(r[:, j:], *reflections[j], chains)
     return np.triu(r), reflections
 
 
 def householder(a):
-    packed, reflections = triangularise(a)
+    packed, reflections = triangularise(a, dot, lane_dot)
     for j, (direction, _) in enumerate(reflections):
         packed[j + 1 :, j] = direction[1:]
     return packed, np.array([weight for _, weight in reflections], np.float64)
@@ -65,7 +82,7 @@ def householder(a):
 def householder_product(packed, tau, columns):
     q = np.eye(len(packed), columns)
     for j in reversed(range(len(tau))):
-        reflect(q[:, j:], np.append(1.0, packed[j + 1 :, j]), tau[j])
+        reflect(q[:, j:], np.append(1.0, packed[j + 1 :, j]), tau[j], dot)
     return q
 
 
@@ -80,8 +97,8 @@ def tridiagonalise(a):
     for j in range(len(a) - 1):
         v, weight, image = reflection(a[j, j + 1 :])
         rest = a[j + 1 :, j + 1 :]
-        p = np.array([dot(v, column) for column in rest.T]) * weight
-        w = fma_each(-(0.5 * weight * lane_dot(p, v)), v, p)
+        p = np.array([fine_dot(v, column) for column in rest.T]) * weight
+        w = fma_each(-(0.5 * weight * fine_lane_dot(p, v)), v, p)
         rest -= v[:, None] * w + w[:, None] * v
         beside.append(image)
         reflections.append((v, weight))
@@ -97,7 +114,7 @@ def bidiagonalise(a):
         lefts.append(left)
         if j + 1 < len(a):
             *right, image = reflection(a[j, j + 1 :])
-            reflect(a[j + 1 :].T, *right, lane_dot)
+            reflect(a[j + 1 :].T, *right, fine_lane_dot)
             beside.append(image)
             rights.append(right)
     return np.array(diagonal), np.array(beside), lefts, rights
@@ -111,12 +128,12 @@ def rotation(f, g):
     scale = 1.0 if fma(f, f, g * g) >= 2.0**-900 else UP
     f, g = f * scale, g * scale
     length = np.sqrt(fma(f, f, g * g))
-    return (f / length, g / length, length / scale) if length else (1.0, 0.0, 0.0)
+    c, s = (f / length, g / length) if length else (1.0, 0.0)
+    shrink = -0.5 * fma(s, s, fma(c, c, -1))
+    return fma(c, shrink, c), fma(s, shrink, s), length / scale
 
 
 def rotate(rows, i, c, s):
-    shrink = -0.5 * fma(s, s, fma(c, c, -1))
-    c, s = fma(c, shrink, c), fma(s, shrink, s)
     rows[i], rows[i + 1] = fma_each(c, rows[i], s * rows[i + 1]), fma_each(-s, rows[i], c * rows[i + 1])
 
 
@@ -244,7 +261,7 @@ def scale_of(a):
 
 
 def as_columns(rows, reflections):
-    columns = np.array([row / np.sqrt(lane_dot(row, row)) for row in rows]).reshape(rows.shape).T
+    columns = np.array([row / np.sqrt(fine_lane_dot(row, row)) for row in rows]).reshape(rows.shape).T
     for each in reversed(reflections):
         reflect(columns, *each)
     return columns

@@ -58,6 +58,11 @@ _SPECTRAL: dict[str, Recipe] = {
     "qr": _qr,
     "eigh": lambda x: [spectral.eigh(x(*shape)) for shape in _SQUARE],
     "svd": _svd,
+    "long_sums": lambda x: [
+        spectral.svd(x(1601, 3)),
+        spectral.qr(x(1601, 3)),
+        spectral.eigh(x(135, 135), vectors=False),
+    ],
     "least_squares": _least_squares,
     "awkward": lambda x: [
         factorise(_awkward(x, size))
