@@ -28,6 +28,24 @@ def unwritten(dtype, shape, size=2):
 
 
 DIFFERENTIABLE = {
+    "resizing": lambda x: [
+        resize(x[None], size, **options)
+        for resize in (tf.compat.v1.image.resize_bilinear, tf.compat.v1.image.resize_nearest_neighbor)
+        for size in ((9, 4), (1, 11))
+        for options in ({}, {"align_corners": True}, {"half_pixel_centers": True})
+    ],
+    "mirrors": lambda x: [
+        tf.pad(x, [[3, 3], [0, 0], [1, 4]], "REFLECT"),
+        tf.pad(x, [[0, 0], [6, 2], [0, 5]], "SYMMETRIC"),
+    ],
+    "fused batch norm": lambda x: [
+        tf.compat.v1.nn.fused_batch_norm(x[None], x[0, 0], x[0, 1], *abs(X[0, :2]), is_training=training)[0]
+        for training in (False, True)
+    ],
+    "sparse segments": lambda x: [
+        f(x, IDS, [0, 0, 2, 2])
+        for f in (tf.sparse.segment_sum, tf.sparse.segment_mean, tf.sparse.segment_sqrt_n)
+    ],
     "unary": lambda x: [
         f(tf.sigmoid(x) * 0.8)
         for f in (
@@ -221,6 +239,19 @@ def test_with_gradient(name):
 @pytest.mark.parametrize("name", OTHERS)
 def test_without_gradient(name):
     assert_like_stock(OTHERS[name], X)
+
+
+_BOUNDS = st.none() | st.integers(-7, 7)
+_PARTS = st.integers(-4, 3) | st.none() | st.builds(slice, _BOUNDS, _BOUNDS, st.sampled_from([1, 1, 2, -1]))
+
+
+@settings(max_examples=20)
+@given(st.lists(_PARTS, min_size=1, max_size=3), st.booleans())
+def test_the_gradient_of_a_slice(parts, from_the_end):
+    index = (..., *parts) if from_the_end else tuple(parts)
+    fn = with_gradient(lambda x: [x[index]])
+    ours = sbtf.function(fn, autograph=False, input_signature=[tf.TensorSpec(X.shape)])
+    assert_close(ours(X), fn(tf.constant(X)))
 
 
 @quick

@@ -140,6 +140,26 @@ def resize_gradient(grad: A, taps: Sequence[Taps], sizes: Sequence[int]) -> A:
     return cast(y, dtype_of(grad))
 
 
+def _positions_in_float32(axis: Axis, offset: float) -> NDArray[np.float32]:
+    shorter = axis.align_corners and axis.new_size > 1
+    scale = np.float32(axis.size - shorter) / np.float32(axis.new_size - shorter)
+    return (np.arange(axis.new_size, dtype=np.float32) + np.float32(offset)) * scale
+
+
+def linear_in_float32(axis: Axis, centres: bool) -> Taps:
+    """TensorFlow's taps. With `centres`, it measures from the middle of each pixel."""
+    at = _positions_in_float32(axis, 0.5 * centres) - np.float32(0.5 * centres)
+    share = primitives.subtract(at, np.floor(at))
+    weights = np.stack([primitives.subtract(np.ones_like(share), share), share])
+    return Taps(_inside(np.stack([np.floor(at), np.ceil(at)]), axis), weights.astype(np.float64))
+
+
+def nearest_in_float32(axis: Axis, centres: bool) -> Taps:
+    """TensorFlow's twin of `nearest`, which rounds where the corners are aligned."""
+    at = _positions_in_float32(axis, 0.5 * centres).astype(np.float64)
+    return Taps(_inside(at + 0.5 * axis.align_corners, axis)[None])
+
+
 def bilinear_by_differences(x: A, sizes: Sequence[int], corners: bool, centres: bool) -> A:
     """TensorFlow's twin of `linear`, on [images, height, width, channels].
 
@@ -147,11 +167,8 @@ def bilinear_by_differences(x: A, sizes: Sequence[int], corners: bool, centres: 
     """
     x = cast(x, DType.float32)
     for axis in (2, 1):
-        old, new = x.shape[axis], sizes[axis - 1]
-        shorter = corners and new > 1
-        scale, steps = np.float32(old - shorter) / np.float32(new - shorter), np.arange(new, dtype=np.float32)
-        at = (steps + 0.5) * scale - 0.5 if centres else steps * scale
-        ends = (side(at).astype(np.int64).clip(0, old - 1) for side in (np.floor, np.ceil))
-        share = primitives.subtract(at, np.floor(at)).reshape(-1, *[1] * (3 - axis))
+        ends, weights = linear_in_float32(Axis(x.shape[axis], sizes[axis - 1], None, corners), centres)
+        assert weights is not None
+        share = weights[1].astype(np.float32).reshape(-1, *[1] * (3 - axis))
         x = arithmetic.lerp_from_start(*(movement.take(x, end, axis) for end in ends), share)
     return x

@@ -16,10 +16,12 @@ def take_gradient(grad: A, axis: int, sources: Array, size: Extent) -> A:
     return primitives.scatter_add(zeros, axis, along(sources, axis, grad.ndim), grad)
 
 
-def padding_gradient(grad: A, amounts: Sequence[Sequence[int]], *, reflect: bool) -> A:
+def padding_gradient(
+    grad: A, amounts: Sequence[Sequence[int]], *, reflect: bool, with_edge: bool = False
+) -> A:
     """Of padding with mirror images, or else with the edge's value. Last axis first, and rounded once.
 
-    `amounts` holds what was put before and after each of the last axes.
+    `amounts` holds what was put before and after each of the last axes. `with_edge` mirrors the edge too.
     """
     total = widen(grad)
     for axis, (before, after) in zip(reversed(range(grad.ndim)), reversed(amounts), strict=False):
@@ -28,6 +30,11 @@ def padding_gradient(grad: A, amounts: Sequence[Sequence[int]], *, reflect: bool
         places = primitives.integer_subtract(primitives.arange(grad, grad.shape[axis]), shift)
         sources = primitives.integer_minimum(primitives.integer_maximum(places, first), last)
         if reflect:
-            sources = primitives.integer_add(sources, primitives.integer_subtract(sources, places))
+            beyond = primitives.integer_subtract(sources, places)
+            if with_edge:
+                back, forth = (primitives.vector(grad, [value]) for value in (-1, 1))
+                sign = primitives.integer_minimum(primitives.integer_maximum(beyond, back), forth)
+                beyond = primitives.integer_subtract(beyond, sign)
+            sources = primitives.integer_add(sources, beyond)
         total = take_gradient(total, axis, sources, size)
     return cast(total, dtype_of(grad))

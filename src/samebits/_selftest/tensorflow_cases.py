@@ -150,6 +150,28 @@ def _batch_norm(x: Inputs) -> Any:
     ]
 
 
+def _resized(x: Inputs) -> Any:
+    methods = "bilinear", "nearest"
+    return [tf.image.resize(x(1, 4, 7, 2), size, method) for size in ((7, 5), (3, 16)) for method in methods]
+
+
+def _sparse_segments(x: Inputs) -> Any:
+    return [
+        tf.ensure_shape(combine(x(5, 3), x.indices(5, 37), np.arange(37) // 9), (5, 3))
+        for combine in (tf.sparse.segment_sum, tf.sparse.segment_mean, tf.sparse.segment_sqrt_n)
+    ]
+
+
+_LAYERS: dict[str, Recipe] = {
+    "batch_norm": _batch_norm,
+    "mirror": lambda x: [
+        tf.pad(x(2, 3, 4), [[0, 0], [2, 1], [3, 3]], mode) for mode in ("REFLECT", "SYMMETRIC")
+    ],
+    "resize": _resized,
+    "sparse_segments": _sparse_segments,
+}
+
+
 @cache
 def _variable(dtype: str) -> tf.Variable:
     with tf.init_scope():
@@ -176,10 +198,7 @@ _NO_GRADIENT: dict[str, Recipe] = {
     "batch_norm": _batch_norm,
     "resize": lambda x: [tf.image.resize(x(1, 4, 7, 2), size) for size in ((7, 5), (3, 16))],
     "segment_sum": lambda x: tf.math.segment_sum(x(37, 3), np.arange(37) // 9),
-    "sparse_segments": lambda x: [
-        combine(x(5, 3), x.indices(5, 37), np.arange(37) // 9)
-        for combine in (tf.sparse.segment_sum, tf.sparse.segment_mean, tf.sparse.segment_sqrt_n)
-    ],
+    "sparse_segments": _sparse_segments,
     "variables": _assigned,
 }
 
@@ -246,6 +265,7 @@ CASES: list[Case] = [
     *_with_gradients("matmul", _MATMUL),
     *_with_gradients("pooling", _POOLING),
     *_with_gradients("scatter", _SCATTER),
+    *_with_gradients("layers", _LAYERS),
     *_forward("no_gradient", _NO_GRADIENT),
     *_forward("full_precision", _FULL_PRECISION, FULL_FLOATS),
 ]

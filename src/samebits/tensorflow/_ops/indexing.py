@@ -105,16 +105,29 @@ family.plain(
 )
 
 
+def _per_count(node: Node, x: Any, ids: Any) -> Any:
+    """Each segment's row over its number of terms, or the root of that."""
+    if "Sum" in node.type:
+        return x
+    counts = np.maximum(np.bincount(ids, minlength=len(x)), 1).astype(np.float64)
+    counts = counts.reshape(-1, *[1] * (x.ndim - 1))
+    return primitives.divide(x, counts if "Mean" in node.type else primitives.sqrt(counts))
+
+
 @family.kernel("SparseSegmentSum SparseSegmentMean SparseSegmentSqrtN")
 def segments_of_rows(node: Node) -> OnHost:
     """As `tf.nn.embedding_lookup_sparse` combines embeddings."""
 
     def run(x: Any, indices: Any, ids: Any) -> Any:
-        sums = _sorted_segment_sum(gather(x, indices, 0, 0), ids)
-        if node.type.endswith("Sum"):
-            return sums
-        counts = np.maximum(np.bincount(ids), 1).astype(np.float64).reshape(-1, *[1] * (x.ndim - 1))
-        return primitives.divide(sums, counts if node.type.endswith("Mean") else primitives.sqrt(counts))
+        return _per_count(node, _sorted_segment_sum(gather(x, indices, 0, 0), ids), ids)
+
+    return OnHost(run)
+
+
+@family.kernel("SparseSegmentSumGrad SparseSegmentMeanGrad SparseSegmentSqrtNGrad")
+def segments_of_rows_gradient(node: Node) -> OnHost:
+    def run(grad: Any, indices: Any, ids: Any, rows: Any) -> Any:
+        return _segment_sum(gather(_per_count(node, grad, ids), ids, 0, 0), indices, rows)
 
     return OnHost(run)
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,9 +10,9 @@ import numpy as np
 import tensorflow as tf
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from samebits._ops import movement, primitives, shapes
+from samebits._ops import movement, primitives, scatter, shapes
 from samebits._ops.arrays import A, Array, dtype_of, flip, larger, move_axes, permute, require_shape, scalar
-from samebits._ops.graph import Extent, Size, recorded, require
+from samebits._ops.graph import Extent, NotRecordable, Size, Value, recorded, require
 from samebits._ops.table import Kind
 from samebits.tensorflow._graph import Node
 from samebits.tensorflow._ops import lists
@@ -143,6 +144,26 @@ family.plain(
     Rank=lambda x: np.int32(x.ndim),
     PlaceholderWithDefault=lambda x: x,
 )
+
+
+@family.kernel("MirrorPadGrad")
+def mirror_gradient(node: Node) -> Kernel:
+    with_edge = node["mode"] == "SYMMETRIC"
+
+    def run(grad: A, amounts: Any) -> A:
+        ends = [shapes.fixed(amounts[axis]) for axis in range(len(amounts))]
+        require_shape("the paddings", amounts, (grad.ndim, 2))
+        for pair, size in zip(ends, grad.shape, strict=True):
+            require(
+                (min(pair) >= 0) & (size - sum(pair) + with_edge > max(pair)) if any(pair) else True,
+                lambda *n: f"an axis of size {n[0]} cannot have been padded by mirrors of {n[1]} and {n[2]}",
+                size,
+                *pair,
+            )
+        padded = [*itertools.dropwhile(lambda pair: not any(pair), ends)]
+        return scatter.padding_gradient(grad, padded, reflect=True, with_edge=with_edge)
+
+    return run
 
 
 @family.exact("ZerosLike")
@@ -288,13 +309,37 @@ def strided_slice(node: Node) -> Kernel:
     return run
 
 
+def _among_zeros(x: A, shape: Sequence[Extent], index: tuple[Any, ...]) -> A:
+    """Zeros of this shape, with x at the index."""
+    parts = [part for part in index if part is not None]
+    rest = next(i for i, part in enumerate(parts) if part is ...)
+    parts[rest : rest + 1] = [slice(None, None, 1)] * (len(shape) - len(parts) + 1)
+    sizes, ends = [], []
+    for part, whole in zip(parts, shape, strict=True):
+        if isinstance(part, slice) and part.start is part.stop is None and operator.index(part.step) == 1:
+            start, size = 0, whole
+        elif isinstance(taken := range(whole)[part], int):
+            start, size = taken, 1
+        elif taken.step == 1:
+            start, size = taken.start, len(taken)
+        else:
+            raise NotRecordable("a slice with steps leaves gaps")
+        sizes.append(size)
+        ends.append((0, 0) if size is whole else (start, whole - start - size))
+    return movement.pad(x.reshape(sizes), ends, scalar(0, dtype_of(x)))
+
+
 @family.exact("StridedSliceGrad")
-def strided_slice_gradient(node: Node) -> OnHost:
+def strided_slice_gradient(node: Node) -> Kernel:
     index = _indexer(node)
 
     def run(shape: Any, begin: Any, end: Any, strides: Any, grad: Any) -> Any:
+        if isinstance(grad, Value):
+            return _among_zeros(grad, shapes.listed(shape), index(begin, end, strides))
+        if any(isinstance(x, Value) for x in (shape, begin, end, strides)):
+            raise NotRecordable("only the gradient is known")
         result = np.zeros(shape.tolist(), grad.dtype)
         result[index(begin, end, strides)] = grad
         return result
 
-    return OnHost(run)
+    return run

@@ -60,9 +60,16 @@ def _assign(variable: Any, value: Any) -> None:
 family.plain(
     Kind.EXACT,
     ReadVariableOp=containers.read,
-    VariableShape=OnHost(lambda variable: np.array(variable.value.shape)),
     ResourceGatherNd=OnHost(lambda variable, indices: indexing.gather_nd(variable.value, indices)),
 )
+
+
+@family.exact("VariableShape")
+def shape(node: Node) -> Kernel | OnHost:
+    known = _internals.variable_shape(node.op.inputs[0])
+    if known.is_fully_defined():
+        return lambda variable: np.array(known.as_list(), node.dtype)
+    return OnHost(lambda variable: np.array(variable.value.shape))
 
 
 @family.exact("ResourceGather")
