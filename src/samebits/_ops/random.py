@@ -19,6 +19,13 @@ _WAVES = (
     formula(lambda radius, u: radius * (u * math.tau).cos()),
     formula(lambda radius, u: radius * (u * math.tau).sin()),
 )
+_radius_from_floor = formula(lambda u: (u.maximum(1e-7).log() * -2).sqrt())
+
+
+def box_muller_sine_first(for_radius: A, for_angle: Array) -> A:
+    """TensorFlow's twin of `box_muller`."""
+    radius = _radius_from_floor(for_radius)
+    return movement.stack([wave(radius, for_angle) for wave in reversed(_WAVES)], 1)
 
 
 def box_muller(for_radius: A, for_angle: Array) -> A:

@@ -31,7 +31,7 @@ PARTS = {
     "torch": ("torch_op_cases", "torch_training_cases"),
     "onnx": ("onnx_cases",),
     "sklearn": ("sklearn_cases",),
-    "tensorflow": ("tensorflow_cases",),
+    "tensorflow": ("tensorflow_cases", "keras_cases"),
 }
 
 

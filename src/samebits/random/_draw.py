@@ -37,7 +37,7 @@ class Draw(NamedTuple):
             out = np.empty(self.shape or 1, dtype)
         else:
             out = primitives.empty(self.like, self.shape or (1,), DType[np.dtype(dtype).name])
-        label = f"{distribution}{8 * out.itemsize}"
+        label = f"{distribution}{8 * np.dtype(dtype).itemsize}"
         key, low, high = struct.unpack_from(
             "<3Q", _hash_of(self.seed, self.name, label, self.step, self.call)
         )

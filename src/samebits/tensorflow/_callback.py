@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import tensorflow as tf
@@ -12,6 +13,17 @@ from samebits.tensorflow import _internals
 from samebits.tensorflow._tensors import to_array, to_tensor
 
 Body: TypeAlias = Callable[..., Sequence[Any]]
+
+
+@dataclass(frozen=True)
+class Recordable:
+    """A body that calls only the op layer, so that a plan can record it in place of calling back."""
+
+    body: Body
+
+    def __call__(self, *arrays: Any) -> Sequence[Any]:
+        return self.body(*arrays)
+
 
 # By the token of the op that calls it. TensorFlow keeps each body alive for as long as its graph.
 BODIES: weakref.WeakValueDictionary[bytes, Body] = weakref.WeakValueDictionary()

@@ -23,6 +23,21 @@ def is_tracing() -> bool:
     return not tf.executing_eagerly() and _internals.function_graph() in _OWN_GRAPHS
 
 
+def traced(fn: Callable[..., Any], arguments: Arguments, specs: Sequence[Any], autograph: bool) -> Trace:
+    """With a spec for each of the arguments' tensors."""
+
+    def flat(*tensors: tf.Tensor) -> Any:
+        _OWN_GRAPHS.add(tf.compat.v1.get_default_graph())
+        args, kwargs = pending[0].rebuild(tensors)
+        return _internals.call_traced(fn, args, kwargs, autograph)
+
+    pending = [arguments]  # emptied afterwards, so that the trace does not keep the arguments alive
+    try:
+        return Trace(flat, specs)
+    finally:
+        pending.clear()
+
+
 class Function:
     def __init__(
         self, fn: Callable[..., Any], input_signature: Sequence[Any] | None, autograph: bool
@@ -74,26 +89,19 @@ class Function:
         key = arguments.key(any_batch) if specs is None else arguments.fixed
         if key in self._traces:
             return self._traces[key]
-
-        def flat(*tensors: tf.Tensor) -> Any:
-            _OWN_GRAPHS.add(tf.compat.v1.get_default_graph())
-            args, kwargs = pending[0].rebuild(tensors)
-            return _internals.call_traced(self._fn, args, kwargs, self._autograph)
-
-        pending = [arguments]  # emptied afterwards, so that the trace does not keep the arguments alive
         with self._lock:
             if key not in self._traces:
                 self._traces = {old: trace for old, trace in self._traces.items() if not is_dead(old)}
                 try:
-                    self._traces[key] = Trace(flat, specs or arguments.specs(any_batch))
+                    self._traces[key] = traced(
+                        self._fn, arguments, specs or arguments.specs(any_batch), self._autograph
+                    )
                 except UnsupportedError:
                     raise
                 except Exception:
                     if specs is not None or not any_batch or arguments.specs(True) == arguments.specs(False):
                         raise
                     self._traces[key] = None
-                finally:
-                    pending.clear()
             return self._traces[key]
 
     def _conform(

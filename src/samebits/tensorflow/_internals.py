@@ -3,14 +3,18 @@
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import keras
 import tensorflow as tf
+from keras.src import backend
 from keras.src.backend.common import global_state, masking, stateless_scope, symbolic_scope
 from keras.src.layers.layer import CallContext
+from keras.src.trainers import data_adapters
+from keras.src.trainers.data_adapters import array_slicing
 from tensorflow.python.autograph.core import ag_ctx, converter
 from tensorflow.python.autograph.impl import api as autograph_api
+from tensorflow.python.data.ops import dataset_ops
 from tensorflow.python.eager import context, execute, record
 from tensorflow.python.framework import op_callbacks, op_def_registry
 from tensorflow.python.ops import resource_variable_ops, special_math_ops
@@ -43,6 +47,16 @@ def function_graph() -> tf.Graph:
     while getattr(graph, "is_control_flow_graph", False):
         graph = graph.outer_graph
     return graph
+
+
+def is_in_function_itself() -> bool:
+    """As opposed to one of its loops or branches."""
+    return tf.compat.v1.get_default_graph() is function_graph()
+
+
+def is_op(name: str) -> bool:
+    """As opposed to a function, which runs under its own name."""
+    return op_def_registry.get(name) is not None
 
 
 def is_stateful(op_type: str) -> bool:
@@ -78,7 +92,7 @@ def hearing_ops(hear: Callable[[str, Any, Any, Any], None]) -> Iterator[None]:
     """Calls `hear(op_type, inputs, attributes, outputs)` after each eager op on this thread."""
 
     def callback(
-        op: Any, inputs: Any, attributes: Any, outputs: Any, name: Any = None, graph: Any = None
+        op: Any, inputs: Any, attributes: Any, outputs: Any, op_name: Any = None, graph: Any = None
     ) -> None:
         if graph is None:
             hear(op.decode() if isinstance(op, bytes) else op, inputs, attributes or (), outputs)
@@ -169,6 +183,47 @@ def variable_shape(handle: tf.Tensor) -> tf.TensorShape:
 
 def variable_dtype(handle: tf.Tensor) -> tf.DType:
     return tf.as_dtype(resource_variable_ops.get_eager_safe_handle_data(handle).shape_and_type[0].dtype)
+
+
+def untraced_variable(value: Any) -> tf.Variable:
+    """Made during a trace without its knowledge, or it would start again."""
+    with tf.init_scope():
+        return resource_variable_ops.ResourceVariable(value, trainable=False)
+
+
+class Stage(NamedTuple):
+    """One transformation of a tf.data pipeline."""
+
+    graphs: list[Any]
+    seeds: tuple[int, ...]
+    reshuffles: bool
+    is_ordered: bool
+    is_opaque: bool
+    has_batch_size: bool
+    tensors: list[tf.Tensor]
+
+
+def stages(dataset: Any) -> Iterator[Stage]:
+    held = vars(dataset)
+    yield Stage(
+        [wrapper.function.graph for wrapper in dataset._functions()],
+        tuple(int(held[name]) for name in ("_seed", "_seed2") if held.get(name) is not None),
+        bool(held.get("_reshuffle_each_iteration") or held.get("_rerandomize")),
+        held.get("_deterministic") not in ("false", False),
+        isinstance(dataset, dataset_ops._VariantDataset),
+        "_batch_size" in held,
+        held.get("_tensors", []),
+    )
+    for earlier in dataset._inputs():
+        yield from stages(earlier)
+
+
+def graph_of(dataset: Any) -> Any:
+    """As a GraphDef, with a copy of the tensors that it holds."""
+    policy = tf.data.experimental.ExternalStatePolicy.IGNORE
+    return tf.compat.v1.GraphDef.FromString(
+        dataset._as_serialized_graph(external_state_policy=policy).numpy()
+    )
 
 
 def untracked(value: Any) -> Any:
@@ -262,3 +317,113 @@ def add_losses(model: Any, losses: list[list[tf.Tensor]], clear: bool) -> None:
         model._clear_losses()
     for layer, own in zip(model._flatten_layers(), losses, strict=True):
         layer._losses.extend(own)
+
+
+# Keras: training
+
+DataAdapter: Any = data_adapters.data_adapter.DataAdapter
+data_adapter = data_adapters.get_data_adapter
+split_for_validation = array_slicing.train_validation_split
+
+
+def is_foreign_loader(x: Any) -> bool:
+    is_distributed = data_adapters.is_tf_dataset(x) and not isinstance(x, tf.data.Dataset)
+    is_loader = data_adapters.is_torch_dataloader(x) or data_adapters.is_grain_dataset(x)
+    return is_distributed or is_loader or isinstance(x, DataAdapter)
+
+
+def standard_batch(adapter: Any, batch: Any) -> Any:
+    """A PyDataset's item as a step takes it, with its class weights."""
+    return keras.tree.lists_to_tuples(adapter._standardize_batch(batch))
+
+
+def rows_of(adapter: Any) -> tuple[int, Callable[[Any], Any]]:
+    """The number of rows in an adapter's arrays, and a function from their indices to a batch."""
+    arrays = keras.tree.lists_to_tuples(adapter._inputs)
+    leaves = [array_slicing.convert_to_sliceable(x, "tensorflow") for x in keras.tree.flatten(arrays)]
+
+    def take(x: Any, rows: Any) -> Any:
+        if isinstance(x, array_slicing.TensorflowSparseWrapper):
+            return array_slicing.slice_tensorflow_sparse_wrapper(x, rows)
+        return None if x is None else tf.gather(x, rows) if tf.is_tensor(x) else x[rows]
+
+    return adapter._num_samples, lambda rows: keras.tree.pack_sequence_as(
+        arrays, [take(x, rows) for x in leaves]
+    )
+
+
+def step_count(optimizer: Any) -> Any:
+    """The variable. Unlike `iterations`, it also counts the steps that only accumulate a gradient."""
+    return optimizer._iterations
+
+
+def restored_epoch(model: Any) -> int | None:
+    """BackupAndRestore sets it."""
+    return model._initial_epoch  # type: ignore[no-any-return]
+
+
+def own_weights(model: Any) -> Iterator[tuple[Any, Any]]:
+    """Each weight that has a value, with the layer that made it."""
+    for layer in model._flatten_layers():
+        for weight in (*layer._trainable_variables, *layer._non_trainable_variables):
+            if weight._value is not None:
+                yield layer, weight
+
+
+# Keras forgets how a variable began. So each notes its initializer here, until it is first assigned.
+_ORIGIN = "_samebits_origin"
+_stock_initialize = backend.Variable._initialize_with_initializer
+_stock_assign = backend.Variable._direct_assign
+
+
+class _Origin:
+    def __init__(self, initializer: Any) -> None:
+        self.initializer = initializer
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickled variable counts as loaded, and needs neither its initializer nor samebits."""
+        return tuple, ()
+
+
+def _initialize(variable: Any, initializer: Any) -> None:
+    _stock_initialize(variable, initializer)
+    vars(variable)[_ORIGIN] = _Origin(initializer)
+
+
+def _assign(variable: Any, value: Any) -> None:
+    _stock_assign(variable, value)
+    if tf.executing_eagerly():  # in a trace, nothing has been assigned yet
+        forget_initializer(variable)
+
+
+def initializers_of(variable: Any, guesses: Sequence[Any]) -> Sequence[Any]:
+    """Those that may have given a variable its present value."""
+    origin = vars(variable).get(_ORIGIN)
+    return guesses if origin is None else [origin.initializer] if origin else []
+
+
+def forget_initializer(variable: Any) -> None:
+    vars(variable)[_ORIGIN] = ()
+
+
+_hooks: ContextVar[tuple[Any, Any]] = ContextVar("hooks", default=(None, None))
+
+
+def _hooked(stock: Callable[..., Any], which: int) -> Callable[..., Any]:
+    return never_converted(lambda *args, **kwargs: (_hooks.get()[which] or stock)(*args, **kwargs))
+
+
+if keras.backend.backend() == "tensorflow":
+    backend.Variable._initialize_with_initializer, backend.Variable._direct_assign = _initialize, _assign
+    keras.random.SeedGenerator.next = _hooked(keras.random.SeedGenerator.next, 0)
+    backend.rnn.lstm, backend.rnn.gru = _hooked(backend.rnn.lstm, 1), _hooked(backend.rnn.gru, 1)
+
+
+@contextlib.contextmanager
+def keras_hooks(next_seed: Callable[..., Any], layer: Callable[..., Any] | None) -> Iterator[None]:
+    """On this thread, they stand in for every seed generator's `next`, and for cuDNN's LSTM and GRU."""
+    token = _hooks.set((next_seed, layer))
+    try:
+        yield
+    finally:
+        _hooks.reset(token)

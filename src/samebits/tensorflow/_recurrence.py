@@ -12,7 +12,7 @@ from samebits._ops.arrays import dtype_of, same_shape, smaller
 from samebits._ops.graph import branch, containers, recorded
 from samebits.tensorflow._graph import Graph, Node, Value
 
-_LARGEST_LAYER = 1 << 16  # features that the primitive takes
+LARGEST_LAYER = 1 << 16  # features that the primitive takes
 
 
 def _lstm(with_bias: bool) -> list[Any]:
@@ -225,6 +225,6 @@ def _recurrence(loop: Node, outer: Graph) -> Recurrence:
 def _check_sizes(found: Mapping[str, Value], gates: int) -> None:
     _require(found["w_x"].shape.rank == found["w_h"].shape.rank == 2)
     inputs, hidden = found["w_x"].shape[0], found["w_h"].shape[0]
-    _require(inputs and hidden and max(inputs, hidden) <= _LARGEST_LAYER)
+    _require(inputs and hidden and max(inputs, hidden) <= LARGEST_LAYER)
     _require(found["w_x"].shape[1] == found["w_h"].shape[1] == gates * hidden)
     _require(all(value.shape == [gates * hidden] for name, value in found.items() if "bias" in name))

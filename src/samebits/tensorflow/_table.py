@@ -4,7 +4,9 @@ An op without an entry runs on stock TensorFlow if it touches only integers, boo
 refused otherwise. So is an op with an attribute that is set and that its handler does not read.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -30,6 +32,17 @@ _AS_DEFAULT = {"bad_indices_policy": ("DEFAULT", "ERROR")}
 
 
 ENTRIES: dict[str, Entry] = {}
+_extension: ContextVar[Mapping[str, Entry] | None] = ContextVar("extension", default=None)
+
+
+@contextmanager
+def extended(entries: Mapping[str, Entry]) -> Iterator[None]:
+    """In the plans recorded inside, these come before the table's. Only training lets random ops in."""
+    token = _extension.set(entries)
+    try:
+        yield
+    finally:
+        _extension.reset(token)
 
 
 @dataclass(frozen=True)
@@ -58,7 +71,7 @@ def kernel_for(node: Node) -> Kernel | OnHost:
     """Ours, or TensorFlow's where that is exact. Raises `Unsupported` if there is neither."""
     dtypes = {value.dtype for value in (*node.inputs, *node.outputs)}
     discrete = all(dtype.is_integer or dtype in (tf.bool, tf.string) for dtype in dtypes)
-    entry = ENTRIES.get(node.type)
+    entry = (_extension.get() or {}).get(node.type) or ENTRIES.get(node.type)
     if entry is None:
         if not discrete or node.has_effect or node.type.startswith("Stateless"):
             raise Unsupported(NO_KERNEL)

@@ -72,6 +72,10 @@ class Trace:
         leaves = [None if leaf is None else next(remaining) for leaf in self._leaves]
         return tf.nest.pack_sequence_as(self._structure, leaves, expand_composites=True)
 
+    def assigns(self, variable: Any) -> bool:
+        captured = self._concrete.captured_inputs
+        return any(captured[i - len(self._specs)] is variable.handle for i in self._assigned)
+
     def _read(self, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         values = list(inputs)
         if self._variables and tf.executing_eagerly() and not _internals.is_recording():

@@ -1,27 +1,31 @@
-"""`wrap`: a second handle to a Keras model, whose inference runs on our kernels."""
+"""`wrap`: a second handle to a Keras model, whose inference, and if asked training, run on our kernels."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import keras
 import tensorflow as tf
 
 from samebits._support.errors import UnsupportedError
+from samebits.random._arguments import integer
 from samebits.tensorflow import _internals
 from samebits.tensorflow._function import function, is_tracing
 from samebits.tensorflow._snapshot import Snapshot
+from samebits.tensorflow._training.trainer import Trainer
 
 _M = TypeVar("_M")
 
 _MARK = "_samebits_wrapped"
 
 
-def wrap(model: _M) -> _M:
+def wrap(model: _M, *, train: bool = False, seed: int = 0) -> _M:
     """The same model, with an invariant call, `predict` and `evaluate`.
 
-    The result shares all state with `model`, which itself keeps stock behaviour. The training steps of `fit`
-    stay on stock TensorFlow. A saved file holds the stock model.
+    The result shares all state with `model`, which itself keeps stock behaviour. A saved file holds the stock
+    model. With `train`, `fit` and `train_on_batch` are invariant too, and `seed` decides their shuffles and
+    draws; weights that still hold their initial values then move within rounding, to those of every CPU.
     """
     if not isinstance(model, keras.Model):
         raise TypeError(
@@ -30,25 +34,32 @@ def wrap(model: _M) -> _M:
     if (backend := keras.backend.backend()) != "tensorflow":
         hint = "; call the model inside samebits.torch.invariant()" if backend == "torch" else ""
         raise TypeError(f"Keras is running on {backend}, not on TensorFlow{hint}")
-    if hasattr(type(model), _MARK):
+    if not isinstance(train, bool):
+        raise TypeError(f"train must be True or False, not {train!r}")
+    seed = integer("seed", seed)
+    if seed and not train:
+        raise ValueError("seed decides the draws of training, so it needs train=True")
+    stock, earlier_seed = getattr(type(model), _MARK, (model, None))
+    if stock is not model and (not train or seed == earlier_seed):
         return model
-    wrapped: _M = object.__new__(_subclass(model))
-    object.__setattr__(wrapped, "__dict__", vars(model))
+    wrapped: _M = object.__new__(_subclass(stock, seed if train else None))
+    object.__setattr__(wrapped, "__dict__", vars(stock))
     return wrapped
 
 
 class _Traces:
     """One model's traces. Stock Keras runs a call eagerly, so they last until its Python state changes."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, trains: bool) -> None:
         self._model = model
+        self._trains = trains
         self._snapshot: Snapshot | None = None
         self._is_about_to_test = self._metrics_are_from_test = False
         self._outdated: set[str] = set()
         self._forget()
 
     def is_outdated(self, name: str, force: bool) -> bool:
-        """Whether Keras has to make its "predict" or "test" function again, as it is about to."""
+        """Whether Keras has to make its function of this name again, as it is about to."""
         self._refresh(force)
         self._is_about_to_test = name == "test"
         outdated = name in self._outdated
@@ -61,12 +72,13 @@ class _Traces:
 
     def reset_metrics(self, method: Callable[[], None]) -> None:
         """To evaluate, Keras makes its test function and then resets. Any other reset is for training."""
-        self._metrics_are_from_test, self._is_about_to_test = self._is_about_to_test, False
+        self._metrics_are_from_test = self._is_about_to_test
+        self._is_about_to_test = False
         method()
 
     def metrics_result(self, method: Callable[[], Any]) -> Any:
         """`evaluate` drops its last step's results, and computes them again from the metrics' variables."""
-        if not self._metrics_are_from_test:
+        if not (self._metrics_are_from_test or self._trains):
             return method()
         self._refresh()
         return self._step(method)
@@ -88,10 +100,17 @@ class _Traces:
         _internals.add_losses(self._model, losses, clear=inherited is None and method is self._model)
         return result
 
+    @contextlib.contextmanager
+    def tracing(self) -> Iterator[None]:
+        """For a trace that is kept elsewhere."""
+        self._refresh()
+        yield
+        self._settle()
+
     def _forget(self) -> None:
         self._call = function(self._stock_call)
         self._step = function(self._stock_step)
-        self._outdated = {"predict", "test"}
+        self._outdated = {"predict", "test", "train", "validation"}
 
     @_internals.never_converted
     def _refresh(self, force: bool = False) -> None:
@@ -146,10 +165,10 @@ def _unshared(model: Any, name: str) -> property:
     return property(lambda _: cached, store)
 
 
-def _subclass(model: Any) -> type:
-    """One class for each wrapped model, which holds all that it does not share."""
+def _subclass(model: Any, seed: int | None) -> type:
+    """One class for each wrapped model, which holds all that it does not share. With a seed, it trains."""
     base: Any = type(model)
-    traces = _Traces(model)
+    traces = _Traces(model, trains=seed is not None)
 
     class Wrapped(base):  # type: ignore[misc]
         # Saving looks the class up in registries, by identity.
@@ -179,9 +198,41 @@ def _subclass(model: Any) -> type:
             return model.make_train_function(force)
 
         def __reduce__(self) -> tuple[Any, ...]:
-            return wrap, (model,)
+            return wrap if seed is None else functools.partial(wrap, train=True, seed=seed), (model,)
 
-    setattr(Wrapped, _MARK, True)
+    result = (
+        Wrapped if seed is None else _with_training(Wrapped, traces, Trainer(model, seed, traces.tracing))
+    )
+    setattr(result, _MARK, (model, seed))
     for name in ("__name__", "__qualname__", "__module__"):
-        setattr(Wrapped, name, getattr(base, name))
-    return Wrapped
+        setattr(result, name, getattr(base, name))
+    return result
+
+
+def _with_training(wrapped: Any, traces: _Traces, trainer: Trainer) -> type:
+    class Fitting(keras.Model):  # type: ignore[misc]
+        """It comes after the model's own class, whose `fit` may still want the user's arguments."""
+
+        @functools.wraps(keras.Model.fit)
+        def fit(self, /, *args: Any, **kwargs: Any) -> Any:
+            return trainer.fit(super().fit, *args, **kwargs)
+
+    class Training(wrapped, Fitting):  # type: ignore[misc]
+        # Setting it, as `compile` does, is for the stock handle.
+        train_function = property(
+            lambda _: trainer.train_function, lambda self, value: vars(self).update(train_function=value)
+        )
+        test_function = property(
+            lambda self: trainer.test_function if trainer.is_fitting else wrapped.test_function.fget(self),
+            wrapped.test_function.fset,
+        )
+
+        def make_train_function(self, force: bool = False) -> None:
+            trainer.prepare(in_training=True, is_outdated=traces.is_outdated("train", force))
+
+        def make_test_function(self, force: bool = False) -> Any:
+            if not trainer.is_fitting:
+                return wrapped.make_test_function(self, force)
+            return trainer.prepare(in_training=False, is_outdated=traces.is_outdated("validation", force))
+
+    return Training

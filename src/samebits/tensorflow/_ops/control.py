@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from samebits._ops.table import Kind, Unsupported
-from samebits.tensorflow._callback import BODIES
+from samebits.tensorflow._callback import BODIES, Recordable
 from samebits.tensorflow._graph import Node
-from samebits.tensorflow._table import Family, OnHost
+from samebits.tensorflow._table import Family, Kernel, OnHost
 
 family = Family("control")
 
@@ -32,10 +32,12 @@ family.refuse(
 
 
 @family.exact("EagerPyFunc")
-def own_callback(node: Node) -> OnHost:
+def own_callback(node: Node) -> Kernel | OnHost:
     body = BODIES.get(node["token"].encode())
     if body is None:
         raise Unsupported(_PYTHON)
+    if isinstance(body, Recordable):
+        return lambda *inputs: [*body(*inputs), True]
     dtypes = [value.dtype.as_numpy_dtype for value in node.outputs]
 
     def run(*inputs: Any) -> Any:

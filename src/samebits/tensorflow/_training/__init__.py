@@ -1,0 +1,1 @@
+"""`wrap(model, train=True)`: Keras's own `fit` loop, on our steps, batches, draws and initial weights."""
