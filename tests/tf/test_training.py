@@ -125,10 +125,11 @@ def test_every_kind_of_input_gives_the_same_weights(dense):
     expected = fit(dense(), shuffle=False, validation_data=(X, Y))
     for source in (lambda: rows().batch(8), lambda: Batches(workers=2), lambda: (x for x in Batches())):
         assert_same_bits(fit(dense(), source(), None, validation_data=source()), expected)
-    model = dense()
-    for batch in Batches():
-        model.train_on_batch(*batch)
-    assert_same_bits(model.get_weights(), expected[:2])
+    for train in (lambda batch: dense.model.train_on_batch(*batch), dense.model.train_step):
+        model = dense()
+        for batch in Batches():
+            train(batch)
+        assert_same_bits(model.get_weights(), expected[:2])
 
 
 SOURCES = {
@@ -502,6 +503,7 @@ def unordered():
     [
         (lambda: rows().shuffle(9), "without a seed"),
         (lambda: tf.data.Dataset.range(1).flat_map(lambda _: rows().shuffle(9)), "without a seed"),
+        (lambda: tf.random.set_seed(5) or rows().shuffle(9), "without a seed"),
         (unordered, "deterministic=False"),
         (lambda: rows().map(lambda x, y: (x, y), 2, deterministic=False), "deterministic=False"),
         (lambda: rows().map(lambda x, y: (x + tf.random.normal(()), y)), "draws with RandomStandardNormal"),

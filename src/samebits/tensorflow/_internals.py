@@ -1,6 +1,7 @@
 """Every use of a private name of TensorFlow or Keras: the file to check against a new release of either."""
 
 import contextlib
+import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
@@ -218,6 +219,14 @@ def stages(dataset: Any) -> Iterator[Stage]:
         yield from stages(earlier)
 
 
+def is_automatic(global_seed: int, op_seed: int) -> bool:
+    """Whether an op was given no seed. TensorFlow then leaves zeros, or draws one from the global seed."""
+    draws = random.Random(global_seed)
+    return (global_seed, op_seed) == (0, 0) or any(
+        draws.randint(0, 2**31 - 1) == op_seed for _ in range(10_000)
+    )
+
+
 def graph_of(dataset: Any) -> Any:
     """As a GraphDef, with a copy of the tensors that it holds."""
     policy = tf.data.experimental.ExternalStatePolicy.IGNORE
@@ -359,7 +368,7 @@ def step_count(optimizer: Any) -> Any:
 
 def restored_epoch(model: Any) -> int | None:
     """BackupAndRestore sets it."""
-    return model._initial_epoch  # type: ignore[no-any-return]
+    return model._initial_epoch
 
 
 def own_weights(model: Any) -> Iterator[tuple[Any, Any]]:

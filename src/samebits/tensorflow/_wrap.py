@@ -200,16 +200,25 @@ def _subclass(model: Any, seed: int | None) -> type:
         def __reduce__(self) -> tuple[Any, ...]:
             return wrap if seed is None else functools.partial(wrap, train=True, seed=seed), (model,)
 
-    result = (
-        Wrapped if seed is None else _with_training(Wrapped, traces, Trainer(model, seed, traces.tracing))
-    )
+    result = Wrapped if seed is None else _with_training(Wrapped, model, traces, seed)
     setattr(result, _MARK, (model, seed))
     for name in ("__name__", "__qualname__", "__module__"):
         setattr(result, name, getattr(base, name))
     return result
 
 
-def _with_training(wrapped: Any, traces: _Traces, trainer: Trainer) -> type:
+def _with_training(wrapped: Any, model: Any, traces: _Traces, seed: int) -> type:
+    trainer = Trainer(model, seed, traces.tracing)
+
+    def prepare(force: bool = False) -> None:
+        trainer.prepare(in_training=True, is_outdated=traces.is_outdated("train", force))
+
+    def step(method: Callable[[Any], Any], data: Any) -> Any:
+        if is_tracing():
+            return method(data)
+        prepare()
+        return trainer.train_step(data)
+
     class Fitting(keras.Model):  # type: ignore[misc]
         """It comes after the model's own class, whose `fit` may still want the user's arguments."""
 
@@ -218,6 +227,7 @@ def _with_training(wrapped: Any, traces: _Traces, trainer: Trainer) -> type:
             return trainer.fit(super().fit, *args, **kwargs)
 
     class Training(wrapped, Fitting):  # type: ignore[misc]
+        train_step = _through(step, model, "train_step")
         # Setting it, as `compile` does, is for the stock handle.
         train_function = property(
             lambda _: trainer.train_function, lambda self, value: vars(self).update(train_function=value)
@@ -228,7 +238,7 @@ def _with_training(wrapped: Any, traces: _Traces, trainer: Trainer) -> type:
         )
 
         def make_train_function(self, force: bool = False) -> None:
-            trainer.prepare(in_training=True, is_outdated=traces.is_outdated("train", force))
+            prepare(force)
 
         def make_test_function(self, force: bool = False) -> Any:
             if not trainer.is_fitting:

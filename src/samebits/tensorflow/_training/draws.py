@@ -113,7 +113,7 @@ def floats(node: Node) -> Kernel | OnHost:
             values = _floored(draw.uniform(wide), 2 ** _FRACTION_BITS[dtype])
         else:
             values = draw.uniform(wide)
-        return cast(values, dtype).reshape(sizes)  # type: ignore[no-any-return]
+        return cast(values, dtype).reshape(sizes)
 
     return OnHost(run) if "Truncated" in node.type else run
 

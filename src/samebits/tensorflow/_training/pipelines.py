@@ -30,7 +30,7 @@ def check(dataset: tf.data.Dataset) -> None:
     for stage in _internals.stages(dataset):
         if stage.is_opaque:
             _refuse("was made from a variant, which samebits cannot see into. Pass the dataset itself.")
-        if stage.seeds == (0, 0):
+        if len(stage.seeds) == 2 and _internals.is_automatic(*stage.seeds):
             _refuse(_UNSEEDED)
         if not stage.is_ordered:
             _refuse(_UNORDERED)

@@ -100,6 +100,13 @@ class Trainer:
             return self._execute(lambda batch: step(batch, batches.specs), batches)
         return self._execute(lambda batch: step(*_alone(batch)), batches)
 
+    def train_step(self, data: Any) -> Any:
+        if not tf.executing_eagerly():
+            raise UnsupportedError(
+                "a wrapped model's train_step is traced already. Call it outside tf.function."
+            )
+        return self._steps[True](*_alone(data))
+
     def test_function(self, batches: Iterator[Any]) -> Any:
         def run(batch: Any) -> Any:
             self._validated += 1
