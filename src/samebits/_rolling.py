@@ -29,6 +29,8 @@ def _count(name: str, value: Any, least: int, most: int) -> int:
 
 
 def _floats(x: Any) -> statistics.Floats:
+    if hasattr(type(x), "ngroups"):
+        raise TypeError("rolling takes no groups; call it for each one, with groupby(...).transform")
     array = as_array(columns.numbers_of(x) if columns.is_table(x) else x)
     if array.dtype.kind not in "biu" and array.dtype.name not in (
         "float64",

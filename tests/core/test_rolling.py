@@ -132,6 +132,7 @@ S, T = pd.Series([1.0, 2.0, 3.0]), pd.DataFrame({"a": [1.0, 2.0, 3.0], "b": 1.0}
         (lambda: sb.rolling(pl.Series("name", ["1"]), 2).sum(), TypeError, "column 'name' holds String"),
         (lambda: sb.rolling(np.ones(3, complex), 2).sum(), TypeError, "complex128"),
         (lambda: sb.rolling(np.ma.masked_invalid([1.0]), 2).sum(), TypeError, "mask"),
+        (lambda: sb.rolling(S.groupby(S), 2).sum(), TypeError, "takes no groups"),
         (lambda: sb.rolling(1.0, 2).sum(), ValueError, "not one number"),
         (lambda: sb.rolling(S, 2).cov(S[:2]), ValueError, "cannot pair the shapes"),
         (lambda: sb.rolling(S, 2).cov(S[::-1]), ValueError, "indexes differ"),
