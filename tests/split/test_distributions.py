@@ -218,6 +218,29 @@ def test_as_many_samples_as_rows_need_a_layout():
     assert np.array_equal(noise, sb.random.Stream(1).normal("", (4, 4), step=7, rows=IDS))
 
 
+@pytest.mark.parametrize(("positions", "advice"), [(None, 'declare "row"'), ([4, 5, 6, 7], "filter this")])
+def test_the_warnings_advice_for_a_prior_keeps_its_bits(positions, advice):
+    prior = D.Normal(torch.zeros(4, 2), 1.0)
+    with seeded(positions=positions):
+        expected = torch.randn(4, 4, 2)
+    with seeded(positions=positions), pytest.warns(UserWarning, match=f"^seeded takes axis 0.*{advice}"):
+        assert torch.equal(prior.sample((4,)), expected)
+    with seeded(positions=positions, layouts={"": "row"}):
+        assert torch.equal(prior.sample((4,)), expected) == (positions is None)
+
+
+def test_a_distribution_with_no_batch_shape_draws_by_row():
+    class Bare(D.Distribution):
+        def __init__(self):
+            pass
+
+        def sample(self, sample_shape=()):
+            return torch.randn(*sample_shape, 2)
+
+    with seeded():
+        assert np.array_equal(Bare().sample((4,)), sb.random.Stream(1).normal("", (4, 2), step=7, rows=IDS))
+
+
 def test_a_layout_for_copies_has_to_name_the_samples():
     a = sizes(8)
     with seeded(layouts={"": "(row copy)"}), pytest.raises(sb.UnsupportedError, match="holds samples"):

@@ -100,6 +100,44 @@ def test_a_block_or_the_model_inside_a_loader_still_draws_by_row():
         assert torch.equal(next(iter(data.DataLoader([0], collate_fn=lambda _: model()))), expected)
 
 
+class Picks:
+    def __iter__(self):
+        return (int(torch.randint(SIZE, ())) for _ in range(6))
+
+
+def add_noise(examples):
+    return torch.tensor(examples) + torch.randn(3) + torch.rand(())
+
+
+@pytest.mark.parametrize("way", ["generator", "made outside", "allowed"])
+def test_a_loader_that_takes_no_seed_from_the_block_draws_as_other_code_does(way):
+    def run(batches):
+        with sbt.invariant(allow=["random"] * (way == "allowed")), sbt.seeded(Noise(), 1, step=7, rows=IDS):
+            return torch.stack([*batches, torch.randn(3)])
+
+    picks = iter(Picks())
+    expected = run(add_noise([next(picks) for _ in range(3)]) for _ in range(2))
+    generator = torch.Generator() if way == "generator" else None
+    loader = data.DataLoader(range(SIZE), 3, sampler=Picks(), collate_fn=add_noise, generator=generator)
+    assert torch.equal(run(iter(loader) if way == "made outside" else loader), expected)
+    if way == "made outside":
+        assert not torch.equal(run(loader), expected)
+
+
+def test_an_iterator_keeps_its_rule_in_later_blocks():
+    def block():
+        return sbt.seeded(Noise(), 1, step=7, rows=IDS)
+
+    loader = data.DataLoader(range(SIZE), 3, shuffle=True, collate_fn=lambda _: torch.rand(3))
+    made_outside = iter(loader)
+    with block():
+        made_inside, by_row = iter(loader), torch.rand(3)
+    for _ in range(2):
+        with block():
+            assert not torch.equal(next(made_inside), by_row)
+            assert torch.equal(next(made_outside), by_row)
+
+
 def test_a_program_that_allowed_the_loaders_seed_keeps_stocks_order():
     torch.manual_seed(3)
     stock = torch.cat(list(data.DataLoader(range(SIZE), 4, shuffle=True))).tolist()

@@ -530,8 +530,21 @@ def sample_shape_in(frame: FrameType) -> tuple[int, ...] | None:
     if frame.f_code.co_varnames[:2] != ("self", "sample_shape"):
         return None
     owner, sizes = (frame.f_locals.get(name) for name in ("self", "sample_shape"))
-    is_batched = isinstance(owner, torch.distributions.Distribution) and owner.batch_shape
+    # A subclass that skips `Distribution.__init__` has no batch shape.
+    is_batched = isinstance(owner, torch.distributions.Distribution) and getattr(owner, "batch_shape", False)
     return tuple(sizes) if is_batched and isinstance(sizes, tuple | list) else None
+
+
+def loader_iterator_around(start: FrameType) -> tuple[object, bool]:
+    """The `DataLoader` iterator that a frame works for, and whether it is being made with no generator."""
+    frame: FrameType | None = start
+    while frame is not None:
+        owner = frame.f_locals.get("self") if frame.f_code.co_varnames[:1] == ("self",) else None
+        if isinstance(owner, _loading._BaseDataLoaderIter):
+            is_new = frame.f_code is _loading._BaseDataLoaderIter.__init__.__code__
+            return owner, is_new and is_global(frame.f_locals["loader"].generator)
+        frame = frame.f_back
+    return None, False
 
 
 class Recomputation(NamedTuple):

@@ -128,9 +128,11 @@ class Axes:
             if distribution in _BY_TICKETS:
                 raise Unclear(f'{reason}, which is "{"sample " * axis}row"')
             # Programs count on axis 0 for these distributions, and for a prior they are right.
+            # Declaring "row" would change their bits where the convention follows the positions.
+            keep = 'declare "row"' if self._positions is None else "filter this warning"
             warnings.warn(
                 f"seeded takes axis 0 for the rows of this {distribution} draw{describe_callsite()}, but "
-                f'{reason}. Declare its layout as "row" or as "{"sample " * axis}row".',
+                f'{reason}. Declare its layout as "{"sample " * axis}row", or {keep} if axis 0 is right.',
                 stacklevel=1,
             )
         return 0

@@ -1,4 +1,8 @@
-"""Draws that a `DataLoader` makes inside a block. They belong to no row, and count among no module's."""
+"""Draws that a `DataLoader` makes inside a block. They belong to no row, and count among no module's.
+
+That holds for an iterator that a block has started. One that was made outside, or that has its own generator,
+runs its sampler and its dataset as any other code in the block: released programs have those bits.
+"""
 
 from collections import Counter
 from collections.abc import Callable
@@ -6,6 +10,7 @@ from functools import partial
 from itertools import takewhile
 from types import FrameType
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 import torch
@@ -19,6 +24,11 @@ from samebits.torch._state import state
 # By id, since a code object hashes all its contents each time.
 _FETCHING = frozenset(map(id, _internals.LOADER_FETCHING_CODES))
 _LOADING = _FETCHING | frozenset(map(id, (*_internals.LOADER_STARTING_CODES, _internals.LOADER_INDEX_CODE)))
+
+_DRAW_SEED = torch.ops.aten.random_.default  # with no bound, so no stream has it
+
+# The iterators whose seed a block gave. They stay so in any later block, and in their forked workers.
+_started: WeakSet[object] = WeakSet()
 
 
 def _loader_frames() -> list[FrameType]:
@@ -38,13 +48,18 @@ class Loaders:
         frames = _loader_frames()
         if len(frames) <= self._outer:
             return None
-        if is_allowed(op, state.granting()):  # the way out of an earlier release, which keeps stock's order
-            return None
         inside = takewhile(lambda frame: frame is not frames[0], _internals.frames())
         if any(map(self._is_the_models, inside)):
             return None
+        iterator, needs_seed = _internals.loader_iterator_around(frames[0])
+        # A program that allows the seed's op keeps stock's order.
+        gives_seeds = not is_allowed(_DRAW_SEED, state.granting())
+        if needs_seed and gives_seeds:
+            _started.add(iterator)
         if id(frames[0].f_code) in _FETCHING:
-            return _from_the_generator
+            return _from_the_generator if iterator in _started else None
+        if iterator not in _started and not (op is _DRAW_SEED and gives_seeds):
+            return None
         # Counted apart, so that the order is the same with any workers, persistent or not.
         return partial(
             self._from_the_seed, "order" if frames[0].f_code is _internals.LOADER_INDEX_CODE else "start"
