@@ -13,7 +13,9 @@ SB_INLINE void find_ranks(const Team& team, const double* values, int64_t n, boo
   for_each_index(team, n, n, [&](int64_t i) {
     const double own = sign * values[i];
     int64_t before = 0;
+    SB_ROLLED
     for (int64_t j = 0; j < i; ++j) before += sign * values[j] <= own ? 1 : 0;
+    SB_ROLLED
     for (int64_t j = i + 1; j < n; ++j) before += sign * values[j] < own ? 1 : 0;
     ranks[i] = static_cast<double>(before);
   });
@@ -29,6 +31,7 @@ SB_INLINE void count_below(Band band, int64_t size, const F64 (&x)[kVectors], F6
     pivots[v] = splat(1.0);
     counts[v] = F64{};
   }
+  SB_ROLLED
   for (int64_t i = 0; i < size; ++i) {
     const F64 d = splat(band.diagonal[i]), e = splat(band.beside[i]);
     SB_UNROLL
@@ -58,6 +61,7 @@ SB_INLINE void polish(const Team& team, Band band, int64_t size, const double* r
         moves[v] = splat(-kReach);
       }
       double step = kReach;
+      SB_ROLLED
       for (int halving = 0; halving < kHalvings; ++halving, step *= 0.5) {
         SB_UNROLL
         for (int v = 0; v < kVectors; ++v) x[v] = first[v] + (moves[v] + step) * unit[v];

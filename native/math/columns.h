@@ -14,6 +14,11 @@
 #include "math/statistics.h"
 #include "simd/simd.h"
 
+// Marks the loops that a GPU's compiler would spend seconds on unrolling, to no gain.
+#if !defined(SB_ROLLED)
+#define SB_ROLLED
+#endif
+
 namespace sb::SB_ISA::spectral {
 
 constexpr int kWidth = kLanes<double>;
@@ -41,6 +46,7 @@ SB_INLINE int lanes_within(int64_t n) { return static_cast<int>(n < 0 ? 0 : n < 
 template <class Team, class Body>
 SB_INLINE void for_each_index(const Team& team, int64_t count, int64_t cycles, Body body) {
   team.split(count, cycles, [&](int64_t begin, int64_t end) {
+    SB_ROLLED
     for (int64_t i = begin; i < end; ++i) body(i);
   });
 }
@@ -63,8 +69,9 @@ template <int kMost, class Body>
 SB_INLINE void for_each_tile(int64_t begin, int64_t end, Body body) {
   constexpr int64_t kCols = int64_t{kMost} * kWidth;
   int64_t col = begin / kWidth * kWidth;
+  SB_ROLLED
   for (; col + kCols - kWidth < end; col += kCols) body(Vectors<kMost>{}, col);
-  if constexpr (kMost > 1) for_each_tile<kMost / 2>(col, end, body);
+  if constexpr (kMost > 1) for_each_tile<kMost - 1>(col, end, body);
 }
 
 // Sets each entry to value(row, col), and the padding to zero.
@@ -73,6 +80,7 @@ SB_INLINE void fill(const Team& team, Block block, int64_t rows, int64_t cols, V
   for_each_index(team, rows, 2 * cols + 4, [&](int64_t i) {
     double* row = block.at(i);
     if (cols % kWidth != 0) store(row + cols / kWidth * kWidth, F64{});
+    SB_ROLLED
     for (int64_t j = 0; j < cols; ++j) row[j] = value(i, j);
   });
 }
@@ -81,6 +89,7 @@ SB_INLINE void fill(const Team& team, Block block, int64_t rows, int64_t cols, V
 template <class Team, class Value>
 SB_INLINE void write_result(const Team& team, double* to, int64_t rows, int64_t cols, Value value) {
   for_each_index(team, cols > 0 ? rows : 0, 2 * cols + 4, [&](int64_t i) {
+    SB_ROLLED
     for (int64_t j = 0; j < cols; ++j) to[i * cols + j] = value(i, j);
   });
 }
@@ -115,6 +124,7 @@ inline double dot_in_lanes(const double* x, const double* y, int64_t n, Blocks b
   for (int64_t i = 0; i < n;) {
     const int64_t end = min(i + block_terms(blocks, kSumLanes), n);
     F64 sums[kVectors] = {};
+    SB_ROLLED
     for (; i + kSumLanes <= end; i += kSumLanes) {
       SB_UNROLL
       for (int v = 0; v < kVectors; ++v) {
@@ -141,6 +151,7 @@ SB_INLINE void weigh_rows(const double* weights, const double* x, int64_t stride
                           F64 (&sums)[kVectors]) {
   const int64_t terms = block_terms(blocks, kChains);
   BlockTotal<F64> totals[kVectors];
+  SB_ROLLED
   for (int64_t start = 0; start < n; start += terms) {
     const int64_t end = min(start + terms, n);
     F64 chains[kChains][kVectors] = {};
@@ -150,6 +161,7 @@ SB_INLINE void weigh_rows(const double* weights, const double* x, int64_t stride
         chain[v] = fma(splat(weights[i]), load(x + i * stride + int64_t{v} * kWidth), chain[v]);
     };
     int64_t i = start;
+    SB_ROLLED
     for (; i + kChains <= end; i += kChains) {
       SB_UNROLL
       for (int c = 0; c < kChains; ++c) add(chains[c], i + c);
@@ -174,8 +186,10 @@ constexpr int kChainTile = Team::kTile < kRegisters / 8 ? Team::kTile : kRegiste
 template <class Team>
 SB_INLINE void find_leading(const Team& team, Block block, int64_t rows, int64_t cols, double* leading) {
   split_columns(team, 0, cols, 4 * rows, [&](int64_t begin, int64_t end) {
+    SB_ROLLED
     for (int64_t col = begin; col < end; col += kWidth) {
       F64 best{};
+      SB_ROLLED
       for (int64_t i = 0; i < rows; ++i) {
         const F64 x = load(block.at(i, col));
         best = select(abs(x) <= abs(best), best, select(abs(best) >= F64{}, x, best));

@@ -31,10 +31,12 @@ inline double find_pivot(double* x, int64_t n, Blocks blocks, Pivot& pivot) {
     return 0;
   }
   double squares = 0, undo = 1;
+  SB_ROLLED
   for (bool scaled = false;; scaled = true) {
     squares = dot_in_lanes(x, x, n, blocks);
     const bool is_tiny = squares < kLeastNormal, is_huge = squares == __builtin_inf();
     if (scaled || (!is_tiny && !is_huge)) break;
+    SB_ROLLED
     for (int64_t i = 0; i < n; ++i) x[i] *= is_tiny ? kScaleUp : kScaleDown;
     undo = is_tiny ? kScaleDown : kScaleUp;
   }
@@ -56,6 +58,7 @@ SB_INLINE void make_reflection(const Team& team, const Reflections& h, int64_t j
   });
   team.split(n - 1, 2, [&](int64_t begin, int64_t end) {
     const double divisor = pivot.divisor;
+    SB_ROLLED
     for (int64_t i = begin + 1; i <= end; ++i) v[i] = divisor == 0 ? 0 : v[i] / divisor;
   });
 }
@@ -73,6 +76,7 @@ inline void reflect_tile(const Reflections& h, int64_t j, Block block, int64_t b
     // The columns before `begin` must not even catch a NaN, or the vector width would show.
     const double places[kLineDoubles] = {0, 1, 2, 3, 4, 5, 6, 7};
     const auto is_before = load(places) < splat(static_cast<double>(begin - col));
+    SB_ROLLED
     for (int64_t i = 0; i < n; ++i, x += stride) {
       const F64 share = splat(direction[i] * weight);
       SB_UNROLL
@@ -169,6 +173,7 @@ SB_INLINE void tridiagonalise(const Team& team, Block a, const Reflections& h, B
 inline void reflect_row(const double* v, double weight, double* x, int64_t n) {
   const F64 along = splat(dot_in_lanes(v, x, n));
   int64_t i = 0;
+  SB_ROLLED
   for (; i + kWidth <= n; i += kWidth) store(x + i, load(x + i) - load(v + i) * weight * along);
   if (const int left = lanes_within(n - i); left > 0)
     store_first(x + i, load_first(x + i, left) - load_first(v + i, left) * weight * along, left);

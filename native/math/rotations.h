@@ -58,6 +58,7 @@ SB_INLINE void sweep_tridiagonal(const Stretch& x, double* rotations) {
   }
   double g = __builtin_fma(t, x.e(m - 1), x.d(0) - x.d(m)), moved = 0;
   Rotation r{1, 1, 0};
+  SB_ROLLED
   for (int64_t i = 0; i < m; ++i) {
     const double b = r.c * x.e(i);
     r = rotation_of(g, r.s * x.e(i));
@@ -77,6 +78,7 @@ SB_INLINE void sweep_tridiagonal(const Stretch& x, double* rotations) {
 SB_INLINE void sweep_without_shift(const Stretch& x, double* lefts, double* rights) {
   const int64_t m = x.count;
   Rotation left{1, 0, 0}, right{1, 0, 0};
+  SB_ROLLED
   for (int64_t i = 0; i < m; ++i) {
     right = rotation_of(x.d(i) * right.c, x.e(i));
     if (i > 0) x.e(i - 1) = left.s * right.length;
@@ -100,6 +102,7 @@ SB_INLINE void sweep_with_shift(const Stretch& x, double* lefts, double* rights)
   double f =
       __builtin_fma(tangent(0.5 * gap, coupling), coupling, squares_apart(x.d(0), x.d(m)) - last_e * last_e);
   double d = x.d(0), e = x.e(0), g = d * e;
+  SB_ROLLED
   for (int64_t i = 0; i < m; ++i) {
     const Rotation right = rotation_of(f, g);
     if (i > 0) x.e(i - 1) = right.length;
@@ -121,6 +124,7 @@ SB_INLINE void sweep_with_shift(const Stretch& x, double* lefts, double* rights)
 // A shift would swamp the small values of such a stretch.
 SB_INLINE bool is_nearly_singular(const Stretch& x) {
   double least = size_of_value(x.d(x.count)), most = least;
+  SB_ROLLED
   for (int64_t i = 0; i < x.count; ++i) {
     least = min(least, size_of_value(x.d(i)));
     most = max(most, max(size_of_value(x.d(i)), size_of_value(x.e(i))));
@@ -154,6 +158,7 @@ SB_INLINE bool splits_after(Band band, int64_t i) {
 // Row k of `lefts` and `rights` takes the rotations of held sweep k. A tridiagonal matrix has one side.
 template <int kSides>
 inline void hold_sweeps(Band band, Block lefts, Block rights, Iteration& state) {
+  SB_ROLLED
   for (state.held = 0; state.held < kHeldSweeps; ++state.held, --state.sweeps_left) {
     while (state.last > 0 && splits_after<kSides>(band, state.last - 1)) --state.last;
     if (state.last <= 0 || state.sweeps_left == 0) return;
@@ -189,6 +194,7 @@ SB_INLINE void rotate_tile(const double* rotations, int64_t count, double* x, in
   F64 carried[kVectors];
   SB_UNROLL
   for (int v = 0; v < kVectors; ++v) carried[v] = load(x + int64_t{v} * kWidth);
+  SB_ROLLED
   for (int64_t i = 0; i < count; ++i, x += stride) {
     const F64 c = splat(rotations[2 * i]), s = splat(rotations[2 * i + 1]);
     SB_UNROLL

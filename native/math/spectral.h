@@ -165,6 +165,7 @@ class Factoriser {
   [[nodiscard]] SB_INLINE bool diagonalise() const {
     const int64_t n = p_.width;
     Iteration& state = shared_.iteration;
+    SB_ROLLED
     for (int side = 0; side < kSides && p_.vectors; ++side) fill(team_, rotated(side), n, n, identity);
     team_.once([&] {
       state.last = n - 1;
@@ -173,6 +174,7 @@ class Factoriser {
     });
     do {
       team_.once([&] { hold_sweeps<kSides>(band(), rotations(0), rotations(kSides - 1), state); });
+      SB_ROLLED
       for (int side = 0; side < kSides && p_.vectors && state.held > 0; ++side)
         rotate_rows(team_, state, rotations(side), rotated(side), n);
     } while (state.held == kHeldSweeps);
@@ -201,6 +203,7 @@ class Factoriser {
     for_each_index(team_, n, 6 * n, [&](int64_t j) {
       double* vector = rotated(side).at(j);
       const F64 length = splat(__builtin_sqrt(dot_in_lanes(vector, vector, n)));
+      SB_ROLLED
       for (int64_t i = 0; i < n; i += kWidth) store(vector + i, load(vector + i) / length);
       double* column = columns.at(0, static_cast<int64_t>(work(p_.ranks)[j]));
       for (int64_t i = 0; i < n; ++i) column[i * columns.stride] = vector[i];
@@ -212,6 +215,7 @@ class Factoriser {
     const int64_t m = p_.height, n = p_.width;
     const Block left = kept_columns(), right = rotated(0);
     fill(team_, left, m, p_.kept, identity);
+    SB_ROLLED
     for (int side = 0; side < 2; ++side) turn_into_columns(side, side == 0 ? left : right, inner(side, side));
     if (m > n) reflect_columns(team_, outer(Blocks::compensated), Pass::applying, 0, n, left, 0, p_.kept);
     if (turned || p_.kept > n) find_leading(team_, left, m, p_.kept, work(p_.spare));
