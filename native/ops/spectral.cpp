@@ -11,8 +11,7 @@ void check_float64(const char* what, const View& x) {
   if (x.dtype != DType::float64) fail_type(what, " must have dtype float64, not ", name_of(x.dtype));
 }
 
-// What the rules share. Each derived one gives its `problem`.
-template <class Derived>
+// What the rules share.
 struct Factorisation : Rule {
   using Rule::Rule;
   const View& a = array("a");
@@ -20,7 +19,6 @@ struct Factorisation : Rule {
   [[nodiscard]] int64_t rows() const { return a.shape[-2]; }
   [[nodiscard]] int64_t cols() const { return a.shape[-1]; }
   [[nodiscard]] int64_t least() const { return std::min(rows(), cols()); }
-  [[nodiscard]] const View* weights() const { return nullptr; }
 
   void check_matrices() const {
     check_float64("the matrix", a);
@@ -43,28 +41,34 @@ struct Factorisation : Rule {
     }
     y.depth = 16 + 4 * static_cast<double>(least());
   }
+};
+
+// Runs one of the rules below, from its `problem`.
+template <class Own>
+struct Running : Own {
+  using Own::Own;
 
   void run(const Results& y, const auto& driver) const {
+    // No memory holds more, and below it the size of the working memory cannot overflow.
+    constexpr int64_t kMostEntries = int64_t{1} << 52;
     std::array<void*, kFactors> results{};
-    double entries = 0;
+    bool is_empty = true;
     for (int i = 0; i < y.size(); ++i) {
       if (y.is_none(i)) continue;
       results[i] = y[i].data;
-      entries += static_cast<double>(y[i].size());
+      is_empty = is_empty && y[i].size() == 0;
     }
-    if (entries == 0) return;
-    if (a.size() > kMostEntries) fail_to_allocate(a);
-    const auto& self = static_cast<const Derived&>(*this);
-    driver(self.problem(), a, self.weights(), results);
+    if (is_empty) return;
+    if (this->a.size() > kMostEntries) fail_to_allocate(this->a);
+    const View* weights = nullptr;
+    if constexpr (requires { this->tau; }) weights = &this->tau;
+    driver(this->problem(), this->a, weights, results);
   }
   void on_cpu(const Results& y) const { run(y, factorise); }
   void on_cuda(const Results& y) const { run(y, cuda::factorise); }
-
-  // No memory holds more, and the size of the working memory cannot overflow below it.
-  static constexpr int64_t kMostEntries = int64_t{1} << 52;
 };
 
-struct Householder : Factorisation<Householder> {
+struct Householder : Factorisation {
   using Factorisation::Factorisation;
 
   void types(Results& y) const {
@@ -78,7 +82,7 @@ struct Householder : Factorisation<Householder> {
   }
 };
 
-struct HouseholderProduct : Factorisation<HouseholderProduct> {
+struct HouseholderProduct : Factorisation {
   using Factorisation::Factorisation;
   const View& tau = array("tau");
   int64_t columns = integer("columns");
@@ -95,14 +99,13 @@ struct HouseholderProduct : Factorisation<HouseholderProduct> {
     if (columns < 0 || columns > rows()) fail("a Q of ", rows(), " rows cannot have ", columns, " columns");
     set_shapes(y, {{rows(), columns}});
   }
-  [[nodiscard]] const View* weights() const { return &tau; }
   [[nodiscard]] SpectralProblem problem() const {
     return spectral_problem(Factoring::householder_product, rows(), cols(), /*full=*/false, /*vectors=*/true,
                             tau.shape[-1], columns);
   }
 };
 
-struct Qr : Factorisation<Qr> {
+struct Qr : Factorisation {
   using Factorisation::Factorisation;
   bool complete = flag("complete"), vectors = flag("vectors");
 
@@ -120,7 +123,7 @@ struct Qr : Factorisation<Qr> {
   }
 };
 
-struct Eigh : Factorisation<Eigh> {
+struct Eigh : Factorisation {
   using Factorisation::Factorisation;
   bool vectors = flag("vectors");
 
@@ -138,7 +141,7 @@ struct Eigh : Factorisation<Eigh> {
   }
 };
 
-struct Svd : Factorisation<Svd> {
+struct Svd : Factorisation {
   using Factorisation::Factorisation;
   bool full = flag("full"), vectors = flag("vectors");
 
@@ -158,10 +161,10 @@ struct Svd : Factorisation<Svd> {
 
 }  // namespace
 
-Primitive define_householder(const char* name) { return define<Householder>(name); }
-Primitive define_householder_product(const char* name) { return define<HouseholderProduct>(name); }
-Primitive define_qr(const char* name) { return define<Qr>(name); }
-Primitive define_eigh(const char* name) { return define<Eigh>(name); }
-Primitive define_svd(const char* name) { return define<Svd>(name); }
+Primitive define_householder(const char* name) { return define<Running<Householder>>(name); }
+Primitive define_householder_product(const char* name) { return define<Running<HouseholderProduct>>(name); }
+Primitive define_qr(const char* name) { return define<Running<Qr>>(name); }
+Primitive define_eigh(const char* name) { return define<Running<Eigh>>(name); }
+Primitive define_svd(const char* name) { return define<Running<Svd>>(name); }
 
 }  // namespace sb::ops

@@ -297,5 +297,5 @@ def test_orthogonal_factorisations(seed, stack, m, n, full, vectors):
 def test_a_long_stack_takes_turns_with_the_working_memory(emulator):
     a = maker(0, np.float64)(1500, 2, 2)
     before = len(emulator.launched)
-    assert_as_on_cpu(lambda: primitives.eigh(np.ascontiguousarray(a), True))
+    assert_as_on_cpu(lambda: primitives.svd(np.ascontiguousarray(a)))
     assert len(emulator.launched) - before > 1

@@ -99,6 +99,19 @@ def test_convolutions_of_several_boxes(reference, driver, isas, layout, groups):
         check(reference, driver, isas[-1:], Case("convolution", x=x, **shared, **arrays), 2)
 
 
+@pytest.mark.parametrize(("m", "n"), [(1500, 18), pytest.param(340, 330, marks=pytest.mark.slow)])
+def test_factorisations_that_threads_share(reference, form, driver, isas, m, n):
+    if form == "no_avx":
+        m, n = 140, 9
+    vectors = {"left": dense("float64", [m, n]), "right": dense("float64", [n, n])}
+    shared = {"full": False, "vectors": True, "out": dense("float64", [n])}
+    for case in (
+        Case("spectral", kind="svd", a=dense("float64", [m, n], "tame"), **shared, **vectors),
+        Case("spectral", kind="eigh", a=dense("float64", [n, n], "tame"), **shared, right=vectors["right"]),
+    ):
+        check(reference, driver, isas[-1:], case, 2)
+
+
 def test_each_form_runs_the_kernels_that_it_claims(form, driver):
     assert driver.lanes["scalar"] == (16 if form == "sixteen" else 1)
     if form == "other_cpu":
