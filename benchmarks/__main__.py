@@ -16,6 +16,7 @@ SUITES = (
     "rows",
     "single_ops",
     "rolling",
+    "linalg",
     "models",
     "compiled",
     "keras_models",

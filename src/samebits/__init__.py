@@ -29,7 +29,7 @@ from samebits._support.errors import UnsupportedError
 from samebits._support.lazy import claim, lazy_names
 
 if TYPE_CHECKING:
-    from samebits import random, reports, testing
+    from samebits import linalg, random, reports, testing
     from samebits._audit.check import check
     from samebits._audit.ledger import Ledger
     from samebits._audit.snoop import snoop
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 
 __getattr__, __dir__ = lazy_names(
     __name__,
+    linalg="linalg",
     random="random",
     reports="reports",
     testing="testing",
@@ -58,6 +59,7 @@ __all__ = [
     "exp",
     "expm1",
     "info",
+    "linalg",
     "log",
     "log1p",
     "matmul",

@@ -17,14 +17,14 @@ X, FILTERS = normal(6, 5), normal(1, 1, 5, 2)
 
 class Whiten(keras.Layer):
     def call(self, x):
-        return tf.linalg.svd(x, compute_uv=False)
+        return tf.linalg.sqrtm(x[:, :5])
 
 
 def test_an_unknown_op_is_named_with_its_layer_and_line():
     model = keras.Sequential([Whiten(name="whiten")], name="encoder")
     for fn in (sbtf.function(model), tf.function(lambda x: sbtf.function(model)(x))):
         with pytest.raises(
-            sb.UnsupportedError, match=r"Svd .* \(in encoder.*/whiten, test_refusals.py:\d+\)"
+            sb.UnsupportedError, match=r"MatrixSquareRoot .* \(in encoder.*/whiten, test_refusals.py:\d+\)"
         ):
             fn(X[None])
 
@@ -35,7 +35,7 @@ def test_an_unknown_op_is_named_with_its_layer_and_line():
         (lambda x: tf.nn.dropout(x, 0.5), "RandomUniform draws values"),
         (lambda x: tf.numpy_function(np.exp, [x], x.dtype), "PyFunc runs Python code"),
         (lambda x: tf.py_function(tf.exp, [x], x.dtype), "PyFunc runs Python code"),
-        (lambda x: tf.cond(x[0, 0] > 9, lambda: tf.linalg.inv(x), lambda: x), "MatrixInverse"),
+        (lambda x: tf.cond(x[0, 0] > 9, lambda: tf.linalg.sqrtm(x[:5]), lambda: x), "MatrixSquareRoot"),
         (lambda x: tf.constant([1j]) * tf.cast(x, tf.complex128), "complex128"),
         (lambda x: tf.gather_nd(x, [[9]], bad_indices_policy="IGNORE"), "bad_indices_policy='IGNORE'"),
         (lambda x: raw.Cast(x=x, DstT=tf.bfloat16, Truncate=True), "Truncate=True"),

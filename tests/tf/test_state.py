@@ -211,7 +211,7 @@ def test_the_final_metrics_are_ours():
 
 def test_training_may_use_a_metric_that_we_refuse():
     model = keras.Sequential([keras.Input((5,)), L.Dense(64)])
-    model.compile("sgd", "mse", metrics=[Softened(lambda x: tf.linalg.det(x[:, None, None] + 0))])
+    model.compile("sgd", "mse", metrics=[Softened(lambda x: tf.linalg.sqrtm(x[:, None, None] ** 2)[:, 0, 0])])
     history = sbtf.wrap(model).fit(normal(4, 5), normal(4, 64), verbose=0).history
     assert np.isfinite(history["m0"]).all()
 

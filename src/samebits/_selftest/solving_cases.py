@@ -1,12 +1,13 @@
-"""LU, Cholesky and solves, on matrices that share a vector's lanes and on ones that take several panels."""
+"""LU, Cholesky and solves, on matrices that share a vector and ones of several panels; `samebits.linalg`."""
 
 from typing import Any
 
 import numpy as np
 
+from samebits import linalg
 from samebits._ops import solving
 from samebits._selftest.case import Case, Recipe, family
-from samebits._selftest.inputs import Inputs
+from samebits._selftest.inputs import FULL_FLOATS, Inputs
 
 _STACKS = ((11, 7), (3, 13), (2, 21), (1, 139))  # how many matrices, and their size
 
@@ -81,4 +82,24 @@ _SOLVING: dict[str, Recipe] = {
     "failures": _failures,
 }
 
-CASES: list[Case] = family("solving", _SOLVING, ("float64",))
+_API: dict[str, Recipe] = {
+    "solve": lambda x: [linalg.solve(x(2, 9, 9), b) for b in (x(9), x(9, 2))],
+    "inv": lambda x: linalg.inv(x(2, 9, 9)),
+    "det": lambda x: [linalg.det(x(2, 9, 9)), linalg.slogdet(x(2, 9, 9))],
+    "cholesky": lambda x: [
+        linalg.cholesky(positive_definite(x, 9, 9), upper=upper) for upper in (False, True)
+    ],
+    "lu": lambda x: [
+        linalg.lu(x(9, 5)),
+        linalg.lu(x(5, 9), permute_l=True),
+        linalg.lu(x(5, 5), p_indices=True),
+    ],
+    "solve_triangular": lambda x: [linalg.solve_triangular(x(9, 9), x(9), trans) for trans in ("N", "T")],
+    "qr": lambda x: [linalg.qr(x(7, 5), mode) for mode in ("reduced", "complete", "r", "raw")],
+    "eigh": lambda x: [linalg.eigh(x(5, 5), triangle) for triangle in ("L", "U")],
+    "svd": lambda x: [linalg.svd(x(7, 5)), linalg.svd(x(5, 5), hermitian=True)],
+    "pinv": lambda x: [linalg.pinv(x(7, 5)), linalg.pinv(x(5, 5), 0.3, hermitian=True)],
+    "lstsq": lambda x: [linalg.lstsq(x(7, 5), x(7, 2), rcond) for rcond in (None, 0.5)],
+}
+
+CASES: list[Case] = [*family("solving", _SOLVING, ("float64",)), *family("linalg", _API, FULL_FLOATS)]

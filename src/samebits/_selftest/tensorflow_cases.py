@@ -55,12 +55,14 @@ def _forward(family: str, recipes: Mapping[str, Recipe], dtypes: Sequence[str] =
     ]
 
 
-def _with_gradients(family: str, recipes: Mapping[str, Recipe]) -> list[Case]:
+def _with_gradients(family: str, recipes: Mapping[str, Recipe], dtypes: Sequence[str] = FLOATS) -> list[Case]:
     """The gradients' formulas are TensorFlow's, so they go by its release."""
     cases = (
-        _case(f"tensorflow/gradient/{family}/{name}", _gradients, recipes[name], FLOATS) for name in recipes
+        _case(f"tensorflow/gradient/{family}/{name}", _gradients, recipes[name], dtypes) for name in recipes
     )
-    return _forward(family, recipes) + [case._replace(release=release_of(tf.__version__)) for case in cases]
+    return _forward(family, recipes, dtypes) + [
+        case._replace(release=release_of(tf.__version__)) for case in cases
+    ]
 
 
 def _unary(names: str, **sizes: Any) -> dict[str, Recipe]:
@@ -258,7 +260,30 @@ def _dense_on_a_variable(x: Inputs) -> Any:
     return tf.nn.bias_add(variable @ x(3, 19), x(19))
 
 
+def _positive_definite(x: Inputs) -> Any:
+    return tf.linalg.set_diag(x(2, 9, 9), x.positive(2, 9, low=5, high=6))
+
+
+_LINALG: dict[str, Recipe] = {
+    "solve": lambda x: [tf.linalg.solve(x(2, 9, 9), x(2, 9, 3), adjoint) for adjoint in (False, True)],
+    "triangular_solve": lambda x: tf.linalg.triangular_solve(x(9, 9), x(2, 9, 3)),
+    "inv": lambda x: tf.linalg.inv(x(2, 9, 9)),
+    "cholesky": lambda x: tf.linalg.cholesky(_positive_definite(x)),
+    "det": lambda x: [tf.linalg.det(x(2, 9, 9)), tf.linalg.slogdet(x(2, 9, 9))[1]],
+    "lstsq": lambda x: [raw.MatrixSolveLs(matrix=x(m, 5), rhs=x(m, 2), l2_regularizer=0.125) for m in (3, 7)],
+    "qr": lambda x: tf.linalg.qr(x(7, 5)),
+    "eigh": lambda x: tf.linalg.eigh(x(5, 5)),
+    "svd": lambda x: tf.linalg.svd(x(7, 5)),
+}
+_LINALG_WITHOUT_GRADIENT: dict[str, Recipe] = {
+    "lu": lambda x: tf.linalg.lu(x(2, 9, 9)),
+    "lstsq_by_svd": lambda x: tf.linalg.lstsq(x(7, 5), x(7, 2), fast=False),
+}
+
+
 CASES: list[Case] = [
+    *_with_gradients("linalg", _LINALG, FULL_FLOATS),
+    *_forward("linalg", _LINALG_WITHOUT_GRADIENT, FULL_FLOATS),
     *_forward("fused", {"lstm": _lstm, "gru": _gru, "dense": _dense_on_a_variable}),
     *_with_gradients("elementwise", _ELEMENTWISE),
     *_with_gradients("reduce", _REDUCE),

@@ -38,12 +38,13 @@ def check_elementwise(a: Operand, b: Operand) -> None:
         _check_trailing(_axes_of(a), _axes_of(b))
 
 
-def check_matmul(a: Operand, b: Operand) -> None:
+def check_matmul(a: Operand, b: Operand, axis: int = -1) -> None:
+    """`axis` of a meets the rows of b. In the equations a x = b, that is -2."""
     if b.ndim > 1:
         check_along(b, [b.ndim - 2])
     if _has_labels(a) and _has_labels(b):
         stacks = [(-i, -i) for i in range(3, min(a.ndim, b.ndim) + 1)]
-        _check(_axes_of(a), _axes_of(b), [(-1, -min(b.ndim, 2)), *stacks])
+        _check(_axes_of(a), _axes_of(b), [(axis, -min(b.ndim, 2)), *stacks])
 
 
 def check_rows(ids: Any, x: Operand) -> None:
