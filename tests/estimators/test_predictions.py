@@ -22,6 +22,8 @@ PROCESS_KERNELS = [
     kernels.Matern(2, nu=0.5) + kernels.Matern(2, nu=1.5) * kernels.Matern(3, nu=2.5),
     kernels.RationalQuadratic(2, 0.7) * kernels.ExpSineSquared(3, 40) + kernels.Matern(nu=np.inf),
     kernels.DotProduct(0.3) ** 2,
+    kernels.ConstantKernel(2) ** 0.5 * kernels.RBF(2) + kernels.WhiteKernel(0.1) * 2,
+    kernels.ConstantKernel(2) + kernels.WhiteKernel(),
 ]
 KERNELS = ("rbf", "poly", "sigmoid", "laplacian", "cosine")
 VARIANTS = [
@@ -218,6 +220,16 @@ def test_subnormals_survive_a_framework_that_flushes_them():
     finally:
         torch.set_flush_denormal(False)
     assert (ours.item(), theirs.item()) == (2.0**-1023, 0)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_k_means_picks_the_same_centre_in_a_large_batch(dtype):
+    """On a grid, rounding settles many near ties. The last row overflows."""
+    rng, model = np.random.default_rng(0), wrap(small("KMeans"))
+    model.cluster_centers_, rows = ((rng.integers(-2, 3, (n, 5)) / 10).astype(dtype) for n in (9, 1200))
+    model.cluster_centers_[2:4, :2], rows[-1] = [3, -3], np.finfo(dtype).max / 5
+    with np.errstate(over="ignore"):
+        assert_same_bits(model.predict(rows), np.concatenate(list(map(model.predict, np.split(rows, 4)))))
 
 
 def test_ties_go_to_the_first():

@@ -22,7 +22,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.gaussian_process import kernels
 from sklearn.linear_model import Lasso, Ridge
-from sklearn.model_selection import GridSearchCV, cross_validate
+from sklearn.model_selection import GridSearchCV, cross_val_predict, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, PowerTransformer, StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
@@ -33,6 +33,7 @@ from samebits.sklearn._rule import Rule
 from samebits.sklearn._table import TABLE
 
 X, Y = data()
+PAGE = (Path(__file__).parents[2] / "docs/sklearn.md").read_text("utf-8")
 
 # wrap(Ridge(), ["PCA"]), with only the attributes that predict reads.
 STORED = (
@@ -53,6 +54,7 @@ def test_the_estimator_that_went_in_stays_as_it_was():
     model[0].partial_fit(X + 1)
     model.set_params(ridge__alpha=5).fit(X[:50], Y[:50])
     assert pickle.dumps(stock) == before
+    assert "PCA" in model._repr_html_()
     assert model.get_params().keys() == stock.get_params().keys()
     assert all(map(is_wrapped, [model, model[:2], model[-1], model["pca"], model.named_steps.scale]))
 
@@ -201,6 +203,15 @@ def test_a_search_wraps_its_candidates_in_other_processes_too():
     assert there.best_params_ == GridSearchCV(small("Pipeline"), grid, cv=2).fit(X, Y).best_params_
 
 
+@pytest.mark.slow
+def test_fresh_worker_processes_give_the_same_bits():
+    model = wrap(small("Pipeline"))
+    here, there = (cross_val_predict(model, X, Y, cv=2, n_jobs=n) for n in (1, 2))
+    assert_same_bits(there, here)
+    parts = joblib.Parallel(2)(joblib.delayed(model.fit(X, Y).predict)(part) for part in np.split(X, 2))
+    assert_same_bits(np.concatenate(parts), model.predict(X))
+
+
 def test_metadata_is_routed():
     with sklearn.config_context(enable_metadata_routing=True):
         ridge = Ridge().set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
@@ -214,16 +225,20 @@ def test_metadata_is_routed():
 
 
 def test_the_page_lists_the_table():
-    page = (Path(__file__).parents[2] / "docs/sklearn.md").read_text("utf-8")
-    table = page.partition("| Estimators |")[2].partition("\n\n")[0]
+    table = PAGE.partition("| Estimators |")[2].partition("\n\n")[0]
     assert set(re.findall(r"`([A-Z]\w+)`", table)) == set(TABLE)
+
+
+def documented_exceptions(name):
+    rows = [line for line in PAGE.splitlines() if line.startswith("| `check_") and f"`{name}`" in line]
+    return set(re.findall(r"`(check_\w+)`", "".join(rows)))
 
 
 def failed_checks(model):
     with warnings.catch_warnings(action="ignore"):
         results = check_estimator(model, on_fail=None, on_skip=None)
     assert sum(each["status"] == "passed" for each in results) > 0
-    return {each["check_name"]: each["exception"] for each in results if each["status"] == "failed"}
+    return {each["check_name"]: type(each["exception"]) for each in results if each["status"] == "failed"}
 
 
 QUICK = ("StandardScaler", "PCA", "LinearRegression")
@@ -242,7 +257,7 @@ def test_scikit_learn_s_own_checks(name):
     stock = stock_class(name)(**copy.deepcopy(FOR_CHECKS.get(name, {})))
     quicker = {"n_estimators": 20, "Cs": 3, "max_subpopulation": 100}
     stock.set_params(**{key: value for key, value in quicker.items() if key in stock.get_params()})
-    if failed := failed_checks(wrap(stock)):
-        excused = failed_checks(stock)
-        print("EXCUSED", name, sorted(failed))
-        assert not {check: error for check, error in failed.items() if check not in excused}
+    failed = failed_checks(wrap(stock))
+    assert set(failed) <= documented_exceptions(name)
+    if failed:
+        assert failed.items() <= failed_checks(stock).items()

@@ -10,7 +10,9 @@ from samebits._ops.estimators import Floats
 from samebits._ops.formula import Term, formula, where
 
 _BLOCK_VALUES = 1 << 19  # differences that are held at a time, so that their second pass is in the cache
+_FEW_CENTRES, _MANY_ROWS = 16, 1000
 
+_place_if_least = formula(lambda x, least, place: where(x.equal(least) + (1 - x.equal(x)), place, math.inf))
 _expanded = formula(lambda products, own: (products + own).maximum(0))
 _plus_square = formula(lambda total, a, b: total + (a - b).square())
 _plus_three_squares = formula(
@@ -44,14 +46,26 @@ def squared_norms(x: Floats) -> Floats:
     return primitives.sum(x, [1], centre=0.0)
 
 
-def less_own_norms(x: Floats, y: Floats) -> Floats:
+def _less_own_norms(x: Floats, y: Floats) -> Floats:
     """The squared distances less |x|^2, which is enough to tell which y is nearest."""
     return primitives.linear(x, y * -2, squared_norms(y))
 
 
+def nearest_centre(x: Floats, y: Floats) -> NDArray[np.int32]:
+    """For each row of x, the first of the nearest rows of y."""
+    if len(y) > _FEW_CENTRES or len(x) < _MANY_ROWS:
+        return primitives.argmin(_less_own_norms(x, y), 1).astype(np.int32)
+    # The same values, transposed: a search along short rows would leave the vector lanes empty.
+    scores = primitives.matmul(y * -2, x.T)
+    primitives.add(scores, squared_norms(y)[:, None], out=scores)
+    places = np.arange(len(y), dtype=x.dtype)[:, None]
+    _place_if_least(scores, primitives.amin(scores, [0]), places, out=scores)
+    return primitives.amin(scores, [0]).astype(np.int32)
+
+
 def squared_by_products(x: Floats, y: Floats) -> Floats:
     """Quick, but it loses digits where two rows are far closer to each other than to the origin."""
-    products = less_own_norms(x, y)
+    products = _less_own_norms(x, y)
     return _expanded(products, squared_norms(x)[:, None], out=products)
 
 

@@ -11,16 +11,12 @@ from samebits.sklearn._arrays import FULL_FLOATS, by_rows, common_float, dense, 
 from samebits.sklearn._rule import Transformer
 
 
-def _nearest(rows: Floats, centres: Floats) -> Floats:
-    return primitives.argmin(distance.less_own_norms(rows, centres), 1)
-
-
 class KMeans(Transformer):
     def predict(self, X: Any) -> Floats:
         x = rows_for(self, X, dtype=FULL_FLOATS)
         dtype = common_float(self, x, self.cluster_centers_)
         centres = np.asarray(self.cluster_centers_, dtype)
-        return by_rows(lambda rows: _nearest(rows, centres), x, dtype, len(centres)).astype(np.int32)
+        return by_rows(lambda rows: distance.nearest_centre(rows, centres), x, dtype, len(centres))
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Floats:
         return self.fit(X, sample_weight=sample_weight).predict(X)
@@ -36,6 +32,6 @@ class KMeans(Transformer):
         weights = _check_sample_weight(sample_weight, x, dtype=np.float64)
 
         def squares(rows: Floats) -> Floats:
-            return distance.squared_norms(rows - centres[_nearest(rows, centres)])
+            return distance.squared_norms(rows - centres[distance.nearest_centre(rows, centres)])
 
         return -float(primitives.sum(by_rows(squares, x, np.float64, len(centres)) * weights, [0]))

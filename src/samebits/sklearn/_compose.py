@@ -1,7 +1,7 @@
 """Estimators of estimators. They only pass data on, so they are invariant if their parts are."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 from samebits.sklearn._rule import Rule, stock_class
 
@@ -24,7 +24,7 @@ def _replace_in(estimator: Any, attribute: str, replacement: Callable[[Any], Any
 
 
 class Composite(Rule):
-    _inherited: Any = ("fit", "fit_transform", "transform")
+    _inherited: ClassVar[tuple[str, ...]] = ("fit", "fit_transform", "transform")
 
     def set_params(self, **params: Any) -> Any:
         """A search may put in stock estimators."""
@@ -66,4 +66,4 @@ class ColumnTransformer(Composite):
     def _replace_parts(self, replacement: Callable[[Any], Any]) -> None:
         _replace_in(self, "transformers", replacement)
         _replace_in(self, "transformers_", replacement)
-        self.remainder = replacement(self.remainder)
+        vars(self)["remainder"] = replacement(self.remainder)

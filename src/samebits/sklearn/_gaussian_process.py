@@ -1,6 +1,7 @@
 """Gaussian processes, in float64."""
 
 import math
+import operator
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -43,7 +44,7 @@ def _check_kernel(process: Any, kernel: Any) -> None:
 
 
 def _evaluate(kernel: Any, x: Floats, y: Floats | None, same: Any) -> Any:
-    """Between the rows of x and y, or of each row with itself if y is None. It may need broadcasting.
+    """Between the rows of x and y, or of each row with itself if y is None. A number stands for all.
 
     `same` is 1 where the two rows are one observation, which white noise needs to know.
     """
@@ -51,8 +52,10 @@ def _evaluate(kernel: Any, x: Floats, y: Floats | None, same: Any) -> Any:
     if name in _OPERATORS:
         parts = [_evaluate(getattr(kernel, part), x, y, same) for part in _OPERATORS[name]]
         if name == "Exponentiation":
-            return primitives.pow(np.asarray(parts[0]), float(kernel.exponent))
-        return parts[0] + parts[1] if name == "Sum" else parts[0] * parts[1]
+            return primitives.pow(np.asarray(parts[0]), float(kernel.exponent))[()]
+        # In place, since a second matrix would be fresh memory from the system for each block of rows.
+        a, b = parts if isinstance(parts[0], np.ndarray) else parts[::-1]
+        return operator.iadd(a, b) if name == "Sum" else operator.imul(a, b)
     if name == "ConstantKernel":
         return float(kernel.constant_value)
     if name == "WhiteKernel":
@@ -80,7 +83,7 @@ def _stationary(kernel: Any, x: Floats, y: Floats) -> Floats:
 
 def _matrix(kernel: Any, x: Floats, y: Floats, same: Any = 0.0) -> Floats:
     values = _evaluate(kernel, x, y, same)
-    return values if np.shape(values) == (len(x), len(y)) else np.full((len(x), len(y)), values)
+    return values if isinstance(values, np.ndarray) else np.full((len(x), len(y)), values)
 
 
 def _diagonal(kernel: Any, x: Floats) -> Floats:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -65,7 +65,7 @@ def _through_kernel(machine: Any, x: Any, finish: Callable[[Floats], Floats]) ->
 class SupportVectors(Rule):
     """Regression and novelty detection. Stock validates the rows, and then calls these private methods."""
 
-    _inherited: Any = ("decision_function", "fit_predict", "predict", "score_samples")
+    _inherited: ClassVar[tuple[str, ...]] = ("decision_function", "fit_predict", "predict", "score_samples")
 
     def _check_covered(self) -> None:
         _check_kernel(self)

@@ -1,6 +1,6 @@
 """Multi-layer perceptrons."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.utils.validation import validate_data
@@ -20,7 +20,7 @@ def _activated(name: str, x: Floats) -> Floats:
 
 
 class Network(Rule):
-    _inherited: Any = ("predict",)
+    _inherited: ClassVar[tuple[str, ...]] = ("predict",)
 
     def _forward_pass_fast(self, X: Any, check_input: bool = True) -> Floats:
         x = validate_data(self, X, accept_sparse=SPARSE, reset=False) if check_input else X

@@ -1,6 +1,6 @@
 """Scalers, encoders and imputers. Most only compare, copy, or take single IEEE operations on each value."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.sparse import issparse
@@ -31,7 +31,7 @@ _NORM_ORDERS = {"l1": 1, "l2": 2, "max": np.inf}
 
 
 class Exact(Transformer):
-    _inherited: Any = ("transform", "inverse_transform")
+    _inherited: ClassVar[tuple[str, ...]] = ("transform", "inverse_transform")
 
 
 class FunctionTransformer(Exact):

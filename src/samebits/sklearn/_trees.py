@@ -1,7 +1,7 @@
 """Trees, forests and boosting. Finding a leaf only compares, so that is left to scikit-learn."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn._loss.link import HalfLogitLink
@@ -18,7 +18,7 @@ _EPSILON = 2.0**-52
 
 
 class Tree(Rule):
-    _inherited: Any = ("apply", "decision_path", "predict")
+    _inherited: ClassVar[tuple[str, ...]] = ("apply", "decision_path", "predict")
 
 
 class TreeClassifier(Tree, LogProbabilities):
@@ -87,7 +87,7 @@ def _boosted(model: Any, x: Any, stages: list[Any]) -> Iterator[Floats]:
 
 
 class Boosting(Rule):
-    _inherited: Any = ("apply", "predict", "staged_predict")
+    _inherited: ClassVar[tuple[str, ...]] = ("apply", "predict", "staged_predict")
 
     def _check_covered(self) -> None:
         fitted = vars(self).get("init_", "zero")

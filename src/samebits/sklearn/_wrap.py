@@ -155,7 +155,7 @@ def _converted(estimator: Any, allowed: tuple[str, ...], is_copy: bool) -> Any:
         return estimator
     elif (rule := rule_for(type(estimator))) is not None:
         estimator = estimator if is_copy else copy.deepcopy(estimator)
-        estimator.__class__ = _subclass(type(estimator), rule)
+        estimator.__class__ = _subclass(type(estimator), rule)  # type: ignore[arg-type]
     elif type(estimator).__name__ in allowed:
         return estimator
     else:
