@@ -93,10 +93,11 @@ def test_a_newer_release_gets_one_warning(name, version):
     assert len(caught) == 1
 
 
-@pytest.mark.parametrize("name", ["torch", "tensorflow", "onnx"])
+@pytest.mark.parametrize("name", ["torch", "tensorflow", "onnx", "sklearn"])
 def test_each_front_end_says_how_to_get_its_framework(name, tmp_path):
     result = python(f"import sys; sys.modules['{name}'] = None; import samebits.{name}", tmp_path)
-    assert f"samebits.{name} needs {name}; install it with: pip install {name}" in result.stderr
+    package = "scikit-learn" if name == "sklearn" else name
+    assert f"samebits.{name} needs {name}; install it with: pip install {package}" in result.stderr
 
 
 @pytest.mark.parametrize(
