@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from samebits._ops import primitives, random, spectral
+from samebits._ops import primitives, random
 from samebits._ops.table import Entry, Family
 from samebits._support.errors import UnsupportedError
 from samebits.tensorflow import _internals
@@ -78,12 +78,6 @@ def normal(node: Node) -> OnHost:
         return draw(key, counter, count, wide).ravel()[:count].reshape(shape)
 
     return OnHost(run)
-
-
-@_family.kernel("Qr")
-def qr(node: Node) -> OnHost:
-    complete = node["full_matrices"]
-    return OnHost(lambda a: spectral.qr(a, complete=complete))
 
 
 def make_portable(model: Any, search: bool) -> None:
