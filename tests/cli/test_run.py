@@ -66,7 +66,7 @@ PLACES = ["main", "fork", "spawn", "subclass", "pool", "exit"]
 UNCOVERED = """
 import torch
 print(torch.linalg.svd(torch.eye(2)).S.tolist())
-torch.linalg.eigh(torch.eye(2))
+torch.special.bessel_j0(torch.eye(2))
 """
 
 
@@ -93,7 +93,7 @@ def test_allowed_ops_run_and_are_listed_and_others_are_refused(python, tmp_path)
     (tmp_path / "script.py").write_text(UNCOVERED)
     result = python(*RUN, "--allow", "linalg_qr,linalg_svd", "--allow", "linalg_eig", "script.py")
     assert (result.returncode, result.stdout) == (1, "[1.0, 1.0]\n")
-    assert "UnsupportedError: aten.linalg_eigh" in result.stderr
+    assert "UnsupportedError: aten.special_bessel_j0" in result.stderr
     assert "script.py:4" in result.stderr
     assert result.stderr.endswith("samebits run: ran with stock bits: linalg_svd (1)\n")
 

@@ -24,7 +24,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 import samebits as sb
 import samebits.torch as sbt
 
-LEFT_OUT = re.compile(r"(linalg|fft|special|signal|sparse)\.|_|torch\.ops\.aten\._|jiterator")
+LEFT_OUT = re.compile(r"(fft|special|signal|sparse)\.|_|torch\.ops\.aten\._|jiterator")
 UNINITIALISED = re.compile(r"(new_)?empty|resize_")
 READS_STORAGE = re.compile(r"as_strided|view_as_complex")
 # The layout follows the stride of an axis of size 1, which our elementwise ops do not keep.
@@ -32,10 +32,7 @@ READS_IDLE_STRIDES = re.compile(r"LPPool")
 # Stock's own float32 gradient can miss the tolerance here, and then its float64 result decides.
 IMPRECISE_ON_STOCK = re.compile(r"native_layer_norm|ctc_loss|CTCLoss|^cov$")
 # Needed only to build samples.
-FACTORISATIONS = [
-    *("linalg_svd", "linalg_cholesky_ex", "linalg_lu_factor_ex", "linalg_slogdet", "linalg_det", "geqrf"),
-    *("linalg_lu", "lu_unpack", "linalg_eigh", "linalg_ldl_factor_ex", "linalg_inv_ex"),
-]
+FACTORISATIONS = ["linalg_ldl_factor_ex"]
 
 
 def _thinned(samples, limit):
@@ -139,11 +136,33 @@ def _check_layout(ours, stock):
             assert mine.is_contiguous(), f"strides {mine.stride()} where stock's result is contiguous"
 
 
-def _check(name, case, ours):
-    if UNINITIALISED.match(name):
-        return
-    stock = _run(case, torch.enable_grad)
-    _check_layout(ours[0], stock[0])
+def _signs(vectors):
+    """Of each column's part along one arbitrary direction."""
+    direction = (torch.arange(vectors.shape[-2]) + 2.0).sqrt().to(vectors)
+    return (direction @ vectors.detach()).sign()[..., None, :]
+
+
+def _settled_svd(u, values, v):
+    """A pair of vectors has one free sign. Those past the values are any basis, so their span is compared."""
+    count = values.shape[-1]
+    signs = _signs(u[..., :count])
+    spans = [x[..., count:].detach() @ x[..., count:].detach().mT for x in (u, v)]
+    return u[..., :count] * signs, values, v[..., :count] * signs, *spans
+
+
+# These take out of an entry's results what is free in them, for the comparison with stock.
+SETTLED = {
+    **dict.fromkeys(["svd", "svd_lowrank", "pca_lowrank"], _settled_svd),
+    "linalg.svd": lambda u, values, vh: _settled_svd(u, values, vh.mT),
+    "linalg.eigh": lambda values, vectors: (values, vectors * _signs(vectors)),
+}
+
+
+def _check_values(name, case, ours, stock):
+    if settle := SETTLED.get(name):
+        function = case[0]()
+        case = (lambda: lambda *args, **kwargs: settle(*function(*args, **kwargs)), *case[1:])
+        ours, stock = _run(case, sbt.invariant), _run(case, torch.enable_grad)
     try:
         _check_close(ours, stock)
     except AssertionError:
@@ -152,6 +171,14 @@ def _check(name, case, ours):
         _check_close(
             ours, tree_map_only(torch.Tensor, torch.Tensor.float, _run(case, torch.enable_grad, _wide))
         )
+
+
+def _check(name, case, ours):
+    if UNINITIALISED.match(name):
+        return
+    stock = _run(case, torch.enable_grad)
+    _check_layout(ours[0], stock[0])
+    _check_values(name, case, ours, stock)
     torch.set_num_threads(2)
     try:
         assert _digest(_run(case, sbt.invariant)) == _digest(ours), "bits differ on two threads"

@@ -21,16 +21,16 @@ def test_nothing_gives_a_wrong_value_other_bits_or_another_error(verdicts):
     assert {name: verdict["wrong"][0] for name, verdict in verdicts.items() if verdict["wrong"]} == {}
 
 
-@pytest.mark.parametrize(("kind", "at_least"), [("op", 500), ("module", 100)])
-def test_nine_in_ten_run(verdicts, kind, at_least):
+@pytest.mark.parametrize(("kind", "at_least"), [("op", 580), ("module", 100)])
+def test_nineteen_in_twenty_run(verdicts, kind, at_least):
     entries = [verdict for name, verdict in verdicts.items() if name.startswith(kind)]
     running = [verdict for verdict in entries if verdict["samples"] and not verdict["refused"]]
     assert len(entries) >= at_least
-    assert len(running) >= 0.9 * len(entries)
+    assert len(running) >= 0.95 * len(entries)
 
 
 def test_the_sweep_sees_a_refusal(verdicts):
-    assert "linalg_svd has no invariant kernel" in verdicts["op svd"]["refused"][0]
+    assert "linalg_eig has no invariant kernel" in verdicts["op linalg.eig"]["refused"][0]
 
 
 def test_the_sweep_sees_planted_faults(script):

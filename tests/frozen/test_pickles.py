@@ -32,8 +32,10 @@ def test_a_stored_wrapped_model_opens_with_its_allowances():
     x = torch.arange(37.0) / 7
     assert sb.digest(model(x)) == sb.digest(sb.softmax(x.numpy()))
     model.register_forward_hook(lambda *_: torch.linalg.svd(matrix).S)
-    assert model(x).tolist() == [1, 1]
-    model.register_forward_hook(lambda *_: torch.linalg.cholesky(matrix))
+    with sbt.invariant() as block:
+        assert model(x).tolist() == [1, 1]
+    assert block.stock_ops == {"linalg_svd": 1}
+    model.register_forward_hook(lambda *_: torch.linalg.eig(matrix))
     with pytest.raises(sb.UnsupportedError):
         model(x)
 

@@ -16,9 +16,9 @@ def test_a_public_name_allows_the_ops_of_that_function_alone(name, grad_mode):
     a, b = normal(3, 3), normal(3)
     with sbt.invariant(allow=[name]) as block, grad_mode():
         solution = torch.linalg.solve(a, b)
-        with pytest.raises(sb.UnsupportedError, match="linalg_solve_ex"):
-            torch.linalg.solve_ex(a, b)
+        covered = torch.linalg.solve_ex(a, b).result
     assert torch.equal(solution, torch.linalg.solve(a, b))
+    assert torch.equal(covered, torch.from_numpy(sb.linalg.solve(a.numpy(), b.numpy())))
     assert block.stock_ops["linalg_solve_ex"] == 1
 
 
@@ -27,17 +27,18 @@ def test_a_function_written_in_python_can_be_allowed_in_a_wrapped_model():
         def forward(self, x):
             return torch.pca_lowrank(x, 2)[1]
 
+    x = normal(5, 4).to(torch.complex64)
     with pytest.raises(sb.UnsupportedError):
-        sbt.wrap(Reduce())(normal(5, 4))
-    assert sbt.wrap(Reduce(), allow=["torch.pca_lowrank"])(normal(5, 4)).shape == (2,)
+        sbt.wrap(Reduce())(x)
+    assert sbt.wrap(Reduce(), allow=["torch.pca_lowrank"])(x).shape == (2,)
 
 
 def test_allowing_a_function_does_not_allow_the_code_that_it_calls_back():
     x = normal(3, 3).requires_grad_()
-    with sbt.invariant(allow=["torch.vmap", "Tensor.backward", "linalg.solve"]):
-        with pytest.raises(sb.UnsupportedError, match="linalg_svd"):
-            torch.vmap(lambda a: torch.linalg.svdvals(a))(x[None])
-        loss = torch.linalg.solve(x, x).sum()
+    with sbt.invariant(allow=["torch.vmap", "Tensor.backward", "special.i0"]):
+        with pytest.raises(sb.UnsupportedError, match="linalg_eig"):
+            torch.vmap(lambda a: torch.linalg.eig(a))(x[None])
+        loss = torch.special.i0(x).sum()
         with pytest.raises(sb.UnsupportedError):
             loss.backward()
 

@@ -87,16 +87,16 @@ def test_the_world_stays_closed_and_allowances_stay_valid():
     class Spectrum(Square):
         @staticmethod
         def backward(context, grad):
-            return torch.linalg.svd(grad)[0]
+            return torch.linalg.eig(grad)[1].real
 
     x = normal(3, 3).requires_grad_()
-    with sbt.invariant(allow=["linalg_svd"]) as block:
+    with sbt.invariant(allow=["linalg_eig"]) as block:
         allowed = Spectrum.apply(x)
     with sbt.invariant():
         refused = Spectrum.apply(x)
     allowed.sum().backward()
-    assert block.stock_ops == {"linalg_svd": 1}
-    with pytest.raises(sb.UnsupportedError, match="linalg_svd"):
+    assert block.stock_ops == {"linalg_eig": 1}
+    with pytest.raises(sb.UnsupportedError, match="linalg_eig"):
         refused.sum().backward()
     assert not is_on()
 

@@ -393,10 +393,10 @@ def test_a_constant_is_not_worked_out_on_stock():
 
 
 def test_refusals_and_allow_are_those_of_wrap():
-    model, x = Call(lambda self, x: torch.linalg.svdvals(x) * 2), normal(3, 3)
-    with pytest.raises(sb.UnsupportedError, match="linalg_svd has no invariant kernel"):
+    model, x = Call(lambda self, x: torch.linalg.svdvals(x).i0() * 2), normal(3, 3)
+    with pytest.raises(sb.UnsupportedError, match="i0 has no invariant kernel"):
         sbt.compile(model)(x)
-    assert_same_bits(*(cover(model, allow=["linalg_svd"])(x) for cover in (sbt.compile, sbt.wrap)))
+    assert_same_bits(*(cover(model, allow=["linalg_svd", "i0"])(x) for cover in (sbt.compile, sbt.wrap)))
     called_back = Call(lambda self, x: torch.polygamma(2, x))
     with pytest.raises(sb.UnsupportedError, match="polygamma has no invariant kernel"):
         sbt.compile(called_back)(x)

@@ -20,7 +20,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import samebits as sb
 import samebits.torch as sbt
 
-REFUSED = {"linalg_svd": torch.linalg.svd, "linalg_eigh": torch.linalg.eigh, "linalg_eig": torch.linalg.eig}
+REFUSED = {"i0": torch.i0, "special_i1": torch.special.i1, "linalg_eig": torch.linalg.eig}
 
 
 def runs(name):
@@ -69,9 +69,9 @@ def interleave(first, second):
 @pytest.mark.parametrize("lenient_first", [True, False])
 def test_no_task_gains_or_loses_an_allowance(lenient_first):
     def act():
-        return is_on(), runs("linalg_svd")
+        return is_on(), runs("i0")
 
-    lenient, strict = sbt.invariant(allow=["linalg_svd"]), sbt.invariant()
+    lenient, strict = sbt.invariant(allow=["i0"]), sbt.invariant()
     first, second = (lenient, strict) if lenient_first else (strict, lenient)
     a, b = interleave((first, act), (second, act))
     assert (a, b) == ((True, lenient_first), ((True, not lenient_first),) * 2)
@@ -80,16 +80,16 @@ def test_no_task_gains_or_loses_an_allowance(lenient_first):
 
 
 def test_tasks_may_share_a_block():
-    block, act = sbt.invariant(allow=["linalg_svd"]), lambda: is_on() and runs("linalg_svd")
+    block, act = sbt.invariant(allow=["i0"]), lambda: is_on() and runs("i0")
     assert interleave((block, act), (block, act)) == [True, (True, True)]
     assert is_off()
 
 
 def test_a_task_inherits_the_block_that_starts_it():
     async def child():
-        return is_on() and runs("linalg_svd")
+        return is_on() and runs("i0")
 
-    with sbt.invariant(allow=["linalg_svd"]):
+    with sbt.invariant(allow=["i0"]):
         assert asyncio.run(child())
 
 
@@ -102,14 +102,14 @@ def test_a_task_with_no_block_has_the_terms_of_the_one_that_holds_the_mode_on():
         holder = asyncio.create_task(hold(block, done := asyncio.Event()))
         await asyncio.sleep(0)
         padded = pad_packed_sequence(pack_padded_sequence(torch.ones(5, 1), [2]))[0]
-        seen = is_on(), runs("linalg_svd"), runs("linalg_eig"), len(padded)
+        seen = is_on(), runs("i0"), runs("linalg_eig"), len(padded)
         done.set()
         await holder
         return seen
 
-    block = sbt.invariant(allow=["linalg_svd"], remember_padding=True)
+    block = sbt.invariant(allow=["i0"], remember_padding=True)
     assert asyncio.run(handle(block)) == (True, True, False, 5)
-    assert block.stock_ops == {"linalg_svd": 1}
+    assert block.stock_ops == {"i0": 1}
 
 
 def test_remembered_padding_belongs_to_its_task():

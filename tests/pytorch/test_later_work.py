@@ -310,11 +310,11 @@ def test_a_pool_is_covered_for_the_methods_work_alone():
 
 def test_a_thread_has_the_allowances_of_the_call_that_started_it():
     with ThreadPoolExecutor(1) as pool:
-        decompose = sbt.wrap(lambda: pool.submit(torch.linalg.svd, torch.eye(2)).result())
-        with sbt.invariant(allow=["linalg_svd"]) as block:
+        decompose = sbt.wrap(lambda: pool.submit(torch.linalg.eig, torch.eye(2)).result())
+        with sbt.invariant(allow=["linalg_eig"]) as block:
             decompose()
-        assert block.stock_ops == {"linalg_svd": 1}
-        with pytest.raises(sb.UnsupportedError, match="linalg_svd"):
+        assert block.stock_ops == {"linalg_eig": 1}
+        with pytest.raises(sb.UnsupportedError, match="linalg_eig"):
             decompose()
 
 

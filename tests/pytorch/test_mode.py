@@ -25,7 +25,7 @@ import samebits.torch as sbt
 
 class Whiten(nn.Module):
     def forward(self, x):
-        return torch.linalg.svd(x)[0]
+        return torch.linalg.eig(x)[1].real
 
 
 @torch.library.custom_op("samebits_tests::halve", mutates_args=())
@@ -39,7 +39,7 @@ def test_the_block_turns_on_and_off_even_after_an_error():
         assert is_on()
         raise KeyError
     assert not is_on()
-    torch.linalg.svd(normal(2, 2))
+    torch.linalg.eig(normal(2, 2))
 
 
 def test_a_refusal_names_the_op_the_module_the_line_and_the_way_out():
@@ -48,8 +48,8 @@ def test_a_refusal_names_the_op_the_module_the_line_and_the_way_out():
     with pytest.raises(sb.UnsupportedError) as refusal, sbt.invariant():
         model(normal(3, 3))
     assert str(refusal.value) == (
-        f"aten.linalg_svd has no invariant kernel (in encoder.whiten, test_mode.py:{line}).\n"
-        'Move it out of the block, or accept stock bits with invariant(allow=["linalg_svd"]).'
+        f"aten.linalg_eig has no invariant kernel (in encoder.whiten, test_mode.py:{line}).\n"
+        'Move it out of the block, or accept stock bits with invariant(allow=["linalg_eig"]).'
     )
 
 
@@ -57,8 +57,8 @@ def test_a_refusal_names_the_op_the_module_the_line_and_the_way_out():
 @pytest.mark.parametrize(
     ("message", "call"),
     [
-        ("linalg_svd", torch.linalg.svdvals),
-        ("linalg_eigh", torch.linalg.eigh),
+        ("linalg_eig", torch.linalg.eigvals),
+        ("linalg_svd .*complex64", lambda x: torch.linalg.svdvals(x.to(torch.complex64))),
         ("complex64", lambda x: x.to(torch.complex64).atanh()),
         ("sum .* complex", lambda x: x.sum(dtype=torch.complex64)),
         ("cumsum .* complex", lambda x: x.cumsum(0, dtype=torch.complex64)),
@@ -139,16 +139,16 @@ def test_bad_shapes_and_dims_raise_what_stock_raises(grad_mode):
         assert not isinstance(ours.value, sb.UnsupportedError)
 
 
-@pytest.mark.parametrize("name", ["linalg_svd", "aten.linalg_svd", "aten::linalg_svd", "_linalg_svd"])
+@pytest.mark.parametrize("name", ["linalg_eig", "aten.linalg_eig", "aten::linalg_eig", "linalg.eig"])
 def test_an_allowed_op_runs_with_stock_bits_and_is_counted(name):
     x = normal(4, 4)
     with sbt.invariant(allow=[name, "linalg_qr", "mm"]) as block:
         results = [Whiten()(x), Whiten()(x)]
         x @ x
-        with pytest.raises(sb.UnsupportedError, match="linalg_eigh"):
-            torch.linalg.eigh(x)
+        with pytest.raises(sb.UnsupportedError, match="i0"):
+            torch.i0(x)
     assert_same_bits(results[0], Whiten()(x))
-    assert block.stock_ops == {"linalg_svd": 2}
+    assert block.stock_ops == {"linalg_eig": 2}
 
 
 def test_another_librarys_op_can_be_allowed():
@@ -160,10 +160,10 @@ def test_another_librarys_op_can_be_allowed():
 @pytest.mark.parametrize(
     ("allow", "error", "message"),
     [
-        ("linalg_svd", TypeError, "list of op names"),
+        ("linalg_eig", TypeError, "list of op names"),
         (is_on, TypeError, "with brackets"),
         ([torch.svd], TypeError, "as strings"),
-        (["linalg_svdd"], ValueError, "linalg_svdd"),
+        (["linalg_eigd"], ValueError, "linalg_eigd"),
         ([""], ValueError, "no torch op"),
     ],
 )
@@ -175,12 +175,12 @@ def test_a_bad_allow_list_is_refused(allow, error, message):
 def test_blocks_nest():
     x = normal(3, 3)
     with sbt.invariant() as outer:
-        with sbt.invariant(allow=["linalg_svd"]) as inner, inner, sbt.invariant():
+        with sbt.invariant(allow=["linalg_eig"]) as inner, inner, sbt.invariant():
             Whiten()(x)
         assert is_on()
         with pytest.raises(sb.UnsupportedError):
             Whiten()(x)
-    assert outer.stock_ops == inner.stock_ops == {"linalg_svd": 1}
+    assert outer.stock_ops == inner.stock_ops == {"linalg_eig": 1}
     assert not is_on()
 
 

@@ -71,6 +71,8 @@ CALLS = {
     "promotion": lambda x, w: x * w.float() + w[0, 0].double(),
     "promotion of a 0-d tensor": lambda x, w: w[0, 0].double() * x,
     "casts": lambda x, w: (x.double() / 3).to(x.dtype).type_as(w.half()).float(),
+    "singular values": lambda x, w: torch.linalg.svdvals(x.double()),
+    "eigenvalues": lambda x, w: torch.linalg.eigvalsh(x.double(), "U"),
     "dropout": lambda x, w: F.dropout(x, 0.5, False),
     "attention": lambda x, w: attend(x, x, x, is_causal=True),
     "attention with masks": lambda x, w: attend(x, x, x, w) + attend(x, x, x, w > 0, scale=0.3),

@@ -34,7 +34,7 @@ class Forecaster(nn.Module):
         yield is_on()
 
     def whiten(self, x):
-        return torch.linalg.svd(x)[0]
+        return torch.linalg.eig(x)[1].real
 
 
 def saved_and_loaded(model):
@@ -133,11 +133,11 @@ def test_it_works_from_other_threads():
     ids=["deepcopy", "pickle", "torch.save"],
 )
 def test_a_copy_is_wrapped_and_has_its_own_weights(duplicate):
-    wrapped, x = sbt.wrap(Forecaster(), allow=["linalg_svd"]), normal(4, 6, 5)
+    wrapped, x = sbt.wrap(Forecaster(), allow=["linalg_eig"]), normal(4, 6, 5)
     twin = duplicate(wrapped)
     assert twin.generate()
     assert_same_bits(twin(x), wrapped(x))
-    assert twin.whiten(x).shape == (4, 6, 6)
+    assert twin.whiten(x[:, 1:]).shape == (4, 5, 5)
     assert twin.head.weight.data_ptr() != wrapped.head.weight.data_ptr()
 
 
@@ -166,9 +166,9 @@ def test_a_copy_of_a_model_that_refers_to_itself_refers_to_the_copy(duplicate):
 
 
 def test_wrapping_again_replaces_the_allowed_ops():
-    lenient, x = sbt.wrap(Forecaster(), allow=["linalg_svd"]), normal(3, 3)
+    lenient, x = sbt.wrap(Forecaster(), allow=["linalg_eig"]), normal(3, 3)
     lenient.whiten(x)
-    with pytest.raises(sb.UnsupportedError, match="linalg_svd"):
+    with pytest.raises(sb.UnsupportedError, match="linalg_eig"):
         sbt.wrap(lenient).whiten(x)
 
 

@@ -41,6 +41,20 @@ def solve_triangular(a: A, b: Array, *, upper: bool, unit: bool = False) -> A:
     return primitives.solve_triangular(a, b, upper, unit)
 
 
+def substitute_by_products(a: Array, x: Array, *, upper: bool, unit: bool = False) -> None:
+    """torch's twin of `solve_triangular`, which turns x from the right-hand side into the solution.
+
+    Each row is less one product with the rows that are known, and then divided by the diagonal.
+    """
+    size = a.shape[-1]
+    for i in reversed(range(size)) if upper else range(size):
+        place, known = slice(i, i + 1), slice(i + 1, size) if upper else slice(i)
+        row = x[..., place, :]
+        primitives.subtract(row, primitives.matmul(a[..., place, known], x[..., known, :]), out=row)
+        if not unit:
+            primitives.divide(row, a[..., place, place], out=row)
+
+
 def row_order(pivots: A, rows: Extent, *, inverse: bool = False) -> A:
     """Row i of L U is row order[i] of the matrix. With `inverse`, it is the other way round."""
     return primitives.row_order(pivots, rows, inverse)
@@ -79,6 +93,12 @@ def cholesky_solve(lower: A, b: Array) -> A:
     """x such that lower lower^T x = b."""
     x = primitives.solve_triangular(lower, b)
     return primitives.solve_triangular(lower.swapaxes(-1, -2), x, upper=True, out=spent(x))
+
+
+def cholesky_inverse(lower: A) -> A:
+    """The product of the factor's inverse with its transpose, which is exactly symmetric."""
+    inverse = primitives.solve_triangular(lower, identity(lower, lower.shape[-1]))
+    return primitives.matmul(inverse.swapaxes(-1, -2), inverse)
 
 
 def lu_parts(lu: A) -> tuple[A, A]:

@@ -105,3 +105,9 @@ def lstsq(a: A, b: Array, rtol: Operand, atol: Operand = 0.0) -> tuple[A, A, A]:
     along = primitives.matmul(u.swapaxes(-1, -2), _wide(b))
     scaled = _over_kept(along, with_axis(values, -1), with_axis(_cutoff_of(values, rtol, atol), -1))
     return primitives.matmul(vh.swapaxes(-1, -2), scaled), rank(values, rtol, atol), values
+
+
+def residuals(a: A, b: Array, x: Array) -> A:
+    """The sum of squares of each column of b - a x."""
+    gaps = primitives.subtract(_wide(b), primitives.matmul(_wide(a), x))
+    return primitives.sum(gaps, [-2], centre=0.0)

@@ -28,7 +28,7 @@ PARTS = {
         "numpy_cases",
         "random_cases",
     ),
-    "torch": ("torch_op_cases", "torch_training_cases"),
+    "torch": ("torch_op_cases", "torch_linalg_cases", "torch_training_cases"),
     "onnx": ("onnx_cases",),
     "sklearn": ("sklearn_cases",),
     "tensorflow": ("tensorflow_cases", "keras_cases"),

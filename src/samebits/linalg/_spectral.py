@@ -137,9 +137,7 @@ def lstsq(
     x, rank, values = spectral.lstsq(system, columns, rtol)
     residuals = np.empty(0)
     if len(matrix) > rank == matrix.shape[1]:
-        residuals = primitives.sum(
-            primitives.subtract(columns, primitives.matmul(system, x)), [0], centre=0.0
-        )
+        residuals = spectral.residuals(system, columns, x)
     x, residuals, values = (
         rounded(y, matrix, rhs) for y in (x[:, 0] if rhs.ndim == 1 else x, residuals, values)
     )

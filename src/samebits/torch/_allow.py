@@ -93,6 +93,12 @@ def is_allowed(op: Op, blocks: Sequence[Allowance]) -> bool:
     )
 
 
+def is_allowed_here(op: Op) -> bool:
+    """For a function that stands in for torch's, and has to leave an allowed op's arguments as they are."""
+    modes = _internals.dispatch_modes()
+    return any(is_allowed(op, mode.granting()) for mode in modes if hasattr(mode, "granting"))
+
+
 def run_if_allowed(
     op: Op, reason: str, blocks: Sequence[Allowance], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:

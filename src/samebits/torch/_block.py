@@ -19,7 +19,7 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 class invariant:
     """Inside this block, on this thread, every op is invariant or raises `UnsupportedError`.
 
-    `allow` names ops that may run with stock bits where they are not covered, such as "linalg_svd". Those
+    `allow` names ops that may run with stock bits where they are not covered, such as "linalg_eig". Those
     that did run are counted in `stock_ops`. Blocks nest, and an op allowed by any block that the running
     asyncio task is inside runs. It also decorates a function: `@invariant()`.
 
@@ -29,7 +29,7 @@ class invariant:
 
     def __init__(self, allow: Iterable[str] = (), *, remember_padding: bool = False) -> None:
         if isinstance(allow, str) or not isinstance(allow, Iterable):
-            hint = "write @invariant() with brackets" if callable(allow) else 'as in allow=["linalg_svd"]'
+            hint = "write @invariant() with brackets" if callable(allow) else 'as in allow=["linalg_eig"]'
             raise TypeError(f"allow must be a list of op names, not {allow!r}; {hint}")
         self._allowed = frozenset(checked_name(name) for name in allow)
         self._remember_padding = remember_padding

@@ -58,6 +58,12 @@ fused_attention = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
 math_attention = torch.ops.aten._scaled_dot_product_attention_math
 fused_rms_norm = torch.ops.aten._fused_rms_norm.default
 assert_on_device = torch.ops.aten._assert_async.msg
+check_linalg_errors = torch.ops.aten._linalg_check_errors.default
+linalg_det = torch.ops.aten._linalg_det.default
+linalg_eigh = torch.ops.aten._linalg_eigh.default
+linalg_inv = torch.ops.aten.linalg_inv_ex.default
+linalg_slogdet = torch.ops.aten._linalg_slogdet.default
+linalg_svd = torch.ops.aten._linalg_svd.default
 library_path: str = torch._C.__file__
 einsum_left_to_right: Callable[..., torch.Tensor] = torch._VF.einsum  # type: ignore[attr-defined]
 

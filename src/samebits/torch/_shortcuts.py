@@ -16,8 +16,9 @@ from torch import Tensor
 from samebits._ops import primitives, reduce
 from samebits._ops.table import Handler, Unsupported
 from samebits.torch import _casts, _internals
+from samebits.torch._allow import is_allowed_here
 from samebits.torch._bridge import FLOATS
-from samebits.torch._ops import activation, norm, pooling, recurrent
+from samebits.torch._ops import activation, norm, pooling, recurrent, spectral
 from samebits.torch._table import ENTRIES, ORDINARY_ROUTE
 
 # Whole calls that only move data.
@@ -186,6 +187,18 @@ def _gelu(x: Tensor, /, approximate: str = "none") -> Tensor:
     return activation.gelu(x, approximate)
 
 
+def _singular_values(a: Tensor, /) -> Tensor:
+    """Under a mode, torch works out the vectors too, in case a gradient needs them."""
+    return ORDINARY_ROUTE if is_allowed_here(_internals.linalg_svd) else spectral.svd(a, compute_uv=False)[1]
+
+
+def _eigenvalues(a: Tensor, /, UPLO: str = "L") -> Tensor:
+    """As `_singular_values`."""
+    if is_allowed_here(_internals.linalg_eigh):
+        return ORDINARY_ROUTE
+    return spectral.eigh(a, UPLO, compute_v=False)[0]
+
+
 _SHORTCUTS: dict[Any, Handler] = {
     **{function: function for name in _MOVEMENT.split() for function in _spellings(name)},
     **{function: _cast(function) for function in (Tensor.to, Tensor.type_as)},
@@ -203,6 +216,8 @@ _SHORTCUTS: dict[Any, Handler] = {
     **dict.fromkeys(_spellings("addmm"), _addmm),
     **dict.fromkeys([*_spellings("softmax"), F.softmax], _softmax),
     torch.zeros: _zeros,
+    torch.linalg.svdvals: _singular_values,
+    torch.linalg.eigvalsh: _eigenvalues,
     F.relu: _unary(primitives.relu),
     F.silu: _unary(primitives.silu),
     F.gelu: _gelu,

@@ -102,7 +102,7 @@ def test_fractional_pooling(dtype):
         ("avg_pool2d", lambda x: F.avg_pool2d(x.long()[None], 2)),
         ("to_copy", lambda x: x.to(torch.float8_e5m2)),
         ("unique2", lambda x: (x * torch.nan).unique(return_inverse=True)),
-        ("linalg_svd", torch.linalg.svd),
+        ("linalg_eig", torch.linalg.eig),
         ("unique_consecutive", lambda x: x.unique_consecutive(dim=0)),
         ("cudnn_convolution", lambda x: torch.cudnn_convolution(x, x, [0], [1], [1], 1, False, False, True)),
     ],
