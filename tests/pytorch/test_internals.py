@@ -10,7 +10,7 @@ import samebits
 PACKAGE = Path(samebits.__file__).parent
 INTERNALS = PACKAGE / "torch" / "_internals.py"
 COMPILER = [PACKAGE / "torch" / "_compile" / name for name in ("dynamo.py", "symbolic.py")]
-WITHOUT_TORCH = {"tensorflow", "tables"}  # a private name there is another library's
+WITHOUT_TORCH = {"sklearn", "tensorflow", "tables"}  # a private name there is another library's
 NAMED_TUPLE = {"_asdict", "_fields", "_make", "_replace"}
 
 
