@@ -1,12 +1,12 @@
 """torch's solvers and factorisations. QR and `solve_triangular` are with the other ops."""
 
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 from samebits._selftest.torch_family import with_gradients
 
 # isort: split
-import warnings
-
 import torch
 from torch import linalg
 
@@ -18,9 +18,19 @@ def _definite(x: Inputs) -> Any:
     return x.small(2, 7, 7) + x.positive(2, 7, low=1, high=2).diag_embed()
 
 
-def _deprecated(x: Inputs) -> Any:
-    with warnings.catch_warnings(action="ignore"):
-        return torch.cholesky(_definite(x)), torch.triangular_solve(x(7, 3), _definite(x), transpose=True)
+def _deprecated(name: str, function: Callable[[Any], Any]) -> list[Case]:
+    """A release that removes such a function keeps its name, and raises."""
+
+    def quietly(a: Any) -> Any:
+        with warnings.catch_warnings(action="ignore"):
+            return function(a)
+
+    cases = with_gradients("solving", {name: lambda x: quietly(_definite(x))}, FULL_FLOATS)
+    try:
+        quietly(torch.eye(1, dtype=torch.float32, device="cpu"))
+    except RuntimeError:
+        return [case._replace(is_available=False) for case in cases]
+    return cases
 
 
 def _lu_solves(x: Inputs) -> Any:
@@ -37,7 +47,6 @@ _SOLVING: dict[str, Recipe] = {
     "cholesky": lambda x: [linalg.cholesky(_definite(x), upper=upper) for upper in (False, True)],
     "cholesky_solve": lambda x: torch.cholesky_solve(x(7, 3), _definite(x)),
     "cholesky_inverse": lambda x: torch.cholesky_inverse(_definite(x)),
-    "deprecated": _deprecated,
 }
 
 _SPECTRAL: dict[str, Recipe] = {
@@ -54,6 +63,8 @@ _SPECTRAL: dict[str, Recipe] = {
 
 CASES: list[Case] = [
     *with_gradients("solving", _SOLVING, FULL_FLOATS),
+    *_deprecated("old_cholesky", lambda a: torch.cholesky(a)),
+    *_deprecated("triangular_solve", lambda a: torch.triangular_solve(a.flip(-1), a, transpose=True)),
     *with_gradients("spectral", _SPECTRAL, FULL_FLOATS),
     *with_gradients("solving", {"matrix_exp": lambda x: linalg.matrix_exp(x(2, 5, 5))}, FLOATS),
 ]

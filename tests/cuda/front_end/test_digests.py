@@ -17,7 +17,7 @@ _WAITING = """
     allclose bincount cdist ctc embedding_renorm euclidean gradient_tree grouped_mm_offsets histc
     multilabel_margin packed_lstm pdist positions rrelu trace unique unique_plain
     binomial dirichlet gamma poisson samples_first
-    cholesky deprecated eigh inv lstsq lu lu_solve matrix_exp pinv solve svd
+    cholesky eigh inv lstsq lu lu_solve matrix_exp old_cholesky pinv solve svd
 """
 
 
