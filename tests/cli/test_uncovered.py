@@ -11,6 +11,8 @@ from sklearn.base import BaseEstimator
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import PowerTransformer
 
 import samebits as sb
 from samebits._audit.uncovered import watching
@@ -74,6 +76,36 @@ def test_what_is_covered_or_exact_gets_no_note_and_the_watch_leaves_no_trace():
         GridSearchCV(Ridge(), {"alpha": [1]}, cv=2).fit(x, x[:, 0])
         assert "'Ridge.fit', 'Ridge.predict' ran" in watch.notes(None)[0]
     assert before == (BaseEstimator.__sklearn_tags__, sys.meta_path)
+
+
+def test_allowed_estimators_and_ewm_are_noted():
+    x = np.random.default_rng(0).normal(size=(20, 3))
+    model = wrap(make_pipeline(PowerTransformer(), Ridge(positive=True)), allow=[PowerTransformer, Ridge])
+    with watching() as watch:
+        model.fit(x, x[:, 0]).predict(x)
+        pd.Series(x[:, 0]).ewm(3).mean()
+    assert watch.notes(None) == [
+        "not covered: scikit-learn's 'PowerTransformer.fit_transform', 'PowerTransformer.transform', "
+        "'Ridge.fit' ran on stock, by allow=",
+        "not covered: pandas' ewm 'mean' ran, which depends on where the data starts",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("source", "name"),
+    [
+        ("from numpy.linalg import solve as s; s(a, b)", "numpy.linalg.solve"),
+        ("import numpy.linalg as la; la.inv(a).T", "numpy.linalg.inv"),
+        ("import numpy.random; numpy.dot(a, b)", "numpy.dot"),
+        ("from scipy import linalg; linalg.eigh(a)", "scipy.linalg.eigh"),
+        ("import numpy as np; from samebits import linalg; linalg.inv(a); np.linalg.LinAlgError", None),
+    ],
+)
+def test_products_are_seen_however_they_are_imported(source, name, tmp_path):
+    (tmp_path / "script.py").write_text(source)
+    with watching() as watch:
+        notes = watch.notes(str(tmp_path / "script.py"))
+    assert [note.split("'")[1] for note in notes] == ([name] if name else [])
 
 
 def test_tensorflow_is_noted_unless_its_front_end_is_in_use(monkeypatch):

@@ -6,6 +6,7 @@ watched from when the user's code imports it.
 
 import ast
 import functools
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -26,7 +27,10 @@ _NO_ARITHMETIC = (
     "sklearn.preprocessing._label",
 )
 _RUNNING_STATISTICS = ("sum", "mean", "var", "std", "skew", "kurt", "cov", "corr")
-_NUMPY_PRODUCTS = {"corrcoef", "cov", "dot", "einsum", "inner", "linalg", "matmul", "polyfit", "tensordot"}
+_WEIGHTED_STATISTICS = ("sum", "mean", "var", "std", "cov", "corr")
+_PRODUCT = re.compile(
+    r"numpy\.(corrcoef|cov|dot|einsum|inner|matmul|polyfit|tensordot)|(numpy|scipy)\.linalg\.[a-z]\w*"
+)
 
 
 class _AfterImport:
@@ -49,39 +53,57 @@ class _AfterImport:
         return spec
 
 
-def _stock_call(frame: FrameType | None) -> str | None:
-    """The outermost method of an unwrapped estimator that is running, if no wrapped one has called it."""
-    found = None
+def _stock_call(frame: FrameType | None) -> tuple[str, bool] | None:
+    """The outermost method of an unwrapped estimator that is running, and whether `allow=` names it.
+
+    Any other that a wrapped estimator has called is a part of that one's own work.
+    """
+    name = call = None
     while frame is not None:
         module = frame.f_globals.get("__name__", "")
         if module.startswith("samebits.sklearn"):
-            return None
+            allowed = getattr(frame.f_locals.get("self"), "_allowed", ())
+            return (call, True) if call and name in allowed else None
         is_method = module.startswith("sklearn.") and frame.f_code.co_name in _ESTIMATOR_METHODS
-        if is_method and (owner := frame.f_locals.get("self")) is not None:
-            kind = type(owner)
-            found = (
-                found
-                if kind.__module__.startswith(_NO_ARITHMETIC)
-                else f"{kind.__name__}.{frame.f_code.co_name}"
-            )
+        owner = frame.f_locals.get("self") if is_method else None
+        if owner is not None and not type(owner).__module__.startswith((*_NO_ARITHMETIC, "samebits")):
+            name = type(owner).__name__
+            call = f"{name}.{frame.f_code.co_name}"
         frame = frame.f_back
-    return found
+    return (call, False) if call else None
 
 
-def _numpy_products(source: bytes) -> list[str]:
-    """Those that the source names through `import numpy`. The operator @ does not show whose it is."""
+def _imports(nodes: list[ast.AST]) -> dict[str, str]:
+    """The full name that each imported name stands for."""
+    names = {}
+    for node in nodes:
+        if isinstance(node, ast.ImportFrom) and not node.level:
+            names |= {each.asname or each.name: f"{node.module}.{each.name}" for each in node.names}
+        elif isinstance(node, ast.Import):
+            for each in node.names:
+                top = each.name.partition(".")[0]
+                names[each.asname or top] = each.name if each.asname else top
+    return names
+
+
+def _stock_products(source: bytes) -> list[str]:
+    """Those of NumPy and SciPy that the source names. The operator @ does not show whose it is."""
     nodes = list(ast.walk(ast.parse(source)))
-    imported = [alias for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    names = {alias.asname or alias.name for alias in imported if alias.name == "numpy"}
-    uses = [node for node in nodes if isinstance(node, ast.Attribute) and node.attr in _NUMPY_PRODUCTS]
-    return sorted({f"numpy.{use.attr}" for use in uses if getattr(use.value, "id", None) in names})
+    imports, found = _imports(nodes), set()
+    for node in nodes:
+        if isinstance(node, ast.Name | ast.Attribute):
+            first, dot, rest = ast.unparse(node).partition(".")
+            if _PRODUCT.fullmatch(name := imports.get(first, "?") + dot + rest):
+                found.add(name)
+    return sorted(found)
 
 
 class Watch:
     def __init__(self, undo: ExitStack) -> None:
         self._undo = undo
-        self._estimators: set[str] = set()
+        self._estimators: set[tuple[str, bool]] = set()
         self._statistics: set[str] = set()
+        self._weighted: set[str] = set()
 
     def _before(self, owner: Any, name: str, note: Callable[[], None]) -> None:
         stock = vars(owner).get(name) if owner else None
@@ -111,18 +133,26 @@ class Watch:
                 getattr(rolling, "Rolling", None), name, functools.partial(self._statistics.add, name)
             )
 
+    def weighted_windows(self, ewm: ModuleType) -> None:
+        for name in _WEIGHTED_STATISTICS:
+            owner = getattr(ewm, "ExponentialMovingWindow", None)
+            self._before(owner, name, functools.partial(self._weighted.add, name))
+
     def notes(self, script: str | None) -> list[str]:
         """`script` is the path of the user's own source, if there is one."""
         notes, products = [], []
         if script is not None:
             with suppress(OSError, SyntaxError, ValueError):
-                products = _numpy_products(Path(script).read_bytes())
-        if self._estimators:
-            calls = listing(sorted(self._estimators))
-            notes.append(f"not covered: scikit-learn's {calls} ran unwrapped; use samebits.sklearn.wrap")
+                products = _stock_products(Path(script).read_bytes())
+        for allowed, how in (False, "unwrapped; use samebits.sklearn.wrap"), (True, "on stock, by allow="):
+            if calls := sorted(call for call, is_allowed in self._estimators if is_allowed == allowed):
+                notes.append(f"not covered: scikit-learn's {listing(calls)} ran {how}")
         if self._statistics:
             names = listing(sorted(self._statistics))
             notes.append(f"not covered: pandas' rolling {names} ran; use samebits.rolling")
+        if self._weighted:
+            names = listing(sorted(self._weighted))
+            notes.append(f"not covered: pandas' ewm {names} ran, which depends on where the data starts")
         if products:
             notes.append(
                 f"not covered: the source uses {listing(products)}; use samebits.matmul and samebits.linalg"
@@ -141,6 +171,7 @@ def watching() -> Iterator[Watch]:
         actions: dict[str, Any] = {
             "sklearn.base": watch.estimators,
             "pandas.core.window.rolling": watch.windows,
+            "pandas.core.window.ewm": watch.weighted_windows,
         }
         for name in [name for name in actions if sys.modules.get(name)]:
             actions.pop(name)(sys.modules[name])
