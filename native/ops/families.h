@@ -53,6 +53,9 @@ Primitive define_standardise(const char* name);
 Primitive define_matmul(const char* name);
 Primitive define_linear(const char* name);
 
+// sparse.cpp
+Primitive define_sparse_matmul(const char* name);
+
 // solving.cpp
 Primitive define_lu_factor(const char* name);
 Primitive define_cholesky(const char* name);

@@ -70,6 +70,7 @@ const std::vector<Primitive>& primitives() {
 
       define_matmul("matmul"),
       define_linear("linear"),
+      define_sparse_matmul("sparse_matmul"),
       define_attention("attention", /*with_log_sums=*/false),
       define_attention("attention_with_log_sums", /*with_log_sums=*/true),
       define_attention_backward("attention_backward"),

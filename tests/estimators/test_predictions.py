@@ -1,6 +1,7 @@
 """Each covered estimator agrees with stock, and gives a row the same bits in any company."""
 
 import numpy as np
+import polars as pl
 import pytest
 import torch
 from bits import assert_same_bits, same_bits
@@ -117,6 +118,39 @@ def test_sparse_rows_in_blocks_have_the_bits_of_dense_ones(name, monkeypatch):
     for form in (sparse.csr_array, sparse.csc_matrix, np.asarray):
         for key, values in outputs(model, form(rows)).items():
             assert_same_bits(values, whole[key], key)
+
+
+@pytest.mark.parametrize("name", ["Ridge", "LogisticRegression", "TruncatedSVD", "MLPRegressor", "KMeans"])
+def test_wide_sparse_rows_are_never_made_dense(name, monkeypatch):
+    x = sparse.random_array((30, 500), density=0.1, format="csr", rng=0)
+    x.indices = np.random.default_rng(0).permutation(500).astype(x.indices.dtype)[x.indices]  # as in TF-IDF
+    model = wrap(fit(small(name), x.toarray(), data(30)[1]))
+    method = model.transform if name == "TruncatedSVD" else getattr(model, "predict_proba", model.predict)
+    expected = method(x.toarray())
+    monkeypatch.setattr(type(x), "toarray", None)
+    assert_same_bits(method(x), expected)
+
+
+@pytest.mark.parametrize("name", ["Ridge", "GaussianProcessRegressor"])
+def test_small_arrays_still_get_the_checks_of_stock(name):
+    x, y = data()
+    model = fit(wrap(small(name)), x, y)
+    bad = {"NaN": x * np.nan, "infinity": x + np.inf, "0 sample": x[:0], "8 features": x[:, 1:], "2D": x[0]}
+    for message, rows in bad.items():
+        with pytest.raises(ValueError, match=message):
+            model.predict(rows)
+    fit(model, pl.DataFrame(x), y)
+    with pytest.warns(UserWarning, match="feature names"):
+        model.predict(x)
+
+
+@pytest.mark.parametrize("name", ["Normalizer", "Ridge"])
+def test_a_float32_polars_frame_gives_the_dtype_that_stock_does(name):
+    x, y = data()
+    x = pl.DataFrame(x.astype(np.float32))
+    got, expected = (outputs(fit(model, x, y), x) for model in (wrap(small(name)), small(name)))
+    assert_close(got, expected, 1e-6)
+    assert [each.dtype for each in got.values()] == [each.dtype for each in expected.values()]
 
 
 @pytest.mark.parametrize("name", ["SVC", "SVR", "KernelRidge", "KNeighborsRegressor"])

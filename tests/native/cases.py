@@ -536,6 +536,16 @@ def adam(c):
     return Case("adam", beta1=c.one_of([0.9, 0.25]), **arrays)
 
 
+def sparse_matmul(c):
+    """Rows overlap, and their places repeat and come in any order."""
+    (depth, cols), rows, count = c.sizes(2, 200_000, least=1), c.between(0, 40), c.between(0, 70)
+    starts, ends = (c.array(rows, dtype="int64", fill=str(count + 1)) for _ in range(2))
+    places = c.array(count, dtype="int64", fill=str(depth))
+    values, b = c.array(count, dtype=c.compute), c.array(depth, cols, dtype=c.compute)
+    out = dense(c.compute, [rows, cols])
+    return Case("sparse_matmul", starts=starts, ends=ends, places=places, values=values, b=b, out=out)
+
+
 def _system(c):
     """A stack's shape and two sizes. Only one matrix may be large, as some forms are slow."""
     sizes = [c.one_of([0, 1, 2, 5, 8, 9, 16, 17, 33, 41, 64, 71, 101]) for _ in range(2)]
@@ -630,7 +640,7 @@ FAMILIES += [
 FAMILIES += [standardise, pooling, scatter, random, adam, formula_on_short_rows]
 FAMILIES += [integer, compare, choose, convert, copy, gather, fold, extreme_position, argsort, integer_scan]
 FAMILIES += [lu, cholesky, solve_triangular, row_order, spectral]
-FAMILIES += [packed_matmul, packed_convolution]
+FAMILIES += [packed_matmul, packed_convolution, sparse_matmul]
 
 
 @st.composite

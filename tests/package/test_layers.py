@@ -13,6 +13,7 @@ NATIVE, PACKAGE = ROOT / "native", ROOT / "src/samebits"
 KERNEL_INTERFACE = (
     "cpu/kernels/panels.h",
     "cpu/kernels/solving.h",
+    "cpu/kernels/sparse.h",
     "cpu/kernels/spectral.h",
     "cpu/kernels/table.h",
     "cpu/kernels/types.h",

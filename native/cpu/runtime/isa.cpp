@@ -7,6 +7,7 @@
 
 #include "cpu/kernels/panels.h"
 #include "cpu/kernels/solving.h"
+#include "cpu/kernels/sparse.h"
 #include "cpu/kernels/spectral.h"
 
 #define SB_DECLARE_TABLE(isa)                    \
@@ -14,6 +15,7 @@
   extern const KernelTable kTable;               \
   extern const PanelKernels kPanelKernels;       \
   extern const SolvingKernels kSolvingKernels;   \
+  extern const SparseKernels kSparseKernels;     \
   extern const SpectralKernels kSpectralKernels; \
   }
 SB_DECLARE_TABLE(scalar)
@@ -29,27 +31,28 @@ struct Isa {
   const KernelTable* table;
   const PanelKernels* panels;
   const SolvingKernels* solving;
+  const SparseKernels* sparse;
   const SpectralKernels* spectral;
 };
 
 std::vector<Isa> detect() {
   std::vector<Isa> isas{{"scalar", &scalar::kTable, &scalar::kPanelKernels, &scalar::kSolvingKernels,
-                         &scalar::kSpectralKernels}};
+                         &scalar::kSparseKernels, &scalar::kSpectralKernels}};
 #if defined(__x86_64__)
   __builtin_cpu_init();
   // Every CPU with AVX2 and FMA also has F16C.
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    isas.push_back(
-        {"avx2", &avx2::kTable, &avx2::kPanelKernels, &avx2::kSolvingKernels, &avx2::kSpectralKernels});
+    isas.push_back({"avx2", &avx2::kTable, &avx2::kPanelKernels, &avx2::kSolvingKernels,
+                    &avx2::kSparseKernels, &avx2::kSpectralKernels});
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
       isas.push_back({"avx512", &avx512::kTable, &avx512::kPanelKernels, &avx512::kSolvingKernels,
-                      &avx512::kSpectralKernels});
+                      &avx512::kSparseKernels, &avx512::kSpectralKernels});
     }
   }
 #elif defined(__aarch64__)
-  isas.push_back(
-      {"neon", &neon::kTable, &neon::kPanelKernels, &neon::kSolvingKernels, &neon::kSpectralKernels});
+  isas.push_back({"neon", &neon::kTable, &neon::kPanelKernels, &neon::kSolvingKernels, &neon::kSparseKernels,
+                  &neon::kSpectralKernels});
 #endif
   return isas;
 }
@@ -92,6 +95,7 @@ int64_t second_level_cache() {
 const KernelTable& kernel_table() { return *current().load(std::memory_order_relaxed)->table; }
 const PanelKernels& panel_kernels() { return *current().load(std::memory_order_relaxed)->panels; }
 const SolvingKernels& solving_kernels() { return *current().load(std::memory_order_relaxed)->solving; }
+const SparseKernels& sparse_kernels() { return *current().load(std::memory_order_relaxed)->sparse; }
 const SpectralKernels& spectral_kernels() { return *current().load(std::memory_order_relaxed)->spectral; }
 
 }  // namespace sb

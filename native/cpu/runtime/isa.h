@@ -23,6 +23,8 @@ struct PanelKernels;
 const PanelKernels& panel_kernels();
 struct SolvingKernels;
 const SolvingKernels& solving_kernels();
+struct SparseKernels;
+const SparseKernels& sparse_kernels();
 struct SpectralKernels;
 const SpectralKernels& spectral_kernels();
 

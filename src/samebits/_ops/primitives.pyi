@@ -215,6 +215,9 @@ def matmul(a: A, b: Array, bias: Array | None = None, wide: bool = False, out: A
 def linear(x: A, weight: Array, bias: Array | None = None) -> A:
     """matmul(x, weight.T, bias)."""
 
+def sparse_matmul(starts: A, ends: Array, places: Array, values: Array, b: Array) -> A:
+    """matmul(a, b) on the CPU, where row i of a has the values and places from starts[i] up to ends[i]."""
+
 def attention(
     q: A, k: Array, v: Array, mask: Array | None = None, causal: bool = False, scale: float | None = None
 ) -> A:

@@ -11,6 +11,7 @@ from samebits._selftest.inputs import FULL_FLOATS, Inputs
 from samebits.sklearn import wrap
 
 # isort: split
+from scipy import sparse
 from sklearn import (
     cluster,
     decomposition,
@@ -70,6 +71,20 @@ def _truncated_svd(x: Inputs) -> Any:
     model = wrap(decomposition.TruncatedSVD(3))
     model.components_ = x(3, 19)
     return model.transform(x(9, 19)), model.inverse_transform(x(9, 3))
+
+
+def _sparse_rows(x: Inputs) -> Any:
+    """With one output and with several, on more features than one block of terms."""
+    rows, model, found = (
+        sparse.csr_array((3, 70_000), dtype=x(1).dtype),
+        wrap(decomposition.TruncatedSVD()),
+        [],
+    )
+    rows.data, rows.indices, rows.indptr = x(90), np.arange(90) * 7919 % 70_000, np.array([0, 0, 41, 90])
+    for outputs in (1, 3):
+        model.components_ = np.resize(x(101), (outputs, 70_000))
+        found.append(model.transform(rows))
+    return found
 
 
 def _least_squares(model: Any, x: Inputs) -> Any:
@@ -199,6 +214,7 @@ _IN_BOTH_DTYPES: dict[str, Recipe] = {
     "SimpleImputer": _imputer,
     **{f"PCA/{solver}": partial(_pca, solver) for solver in ("full", "covariance_eigh")},
     "TruncatedSVD": _truncated_svd,
+    "sparse_rows": _sparse_rows,
     "LinearRegression": partial(_least_squares, linear_model.LinearRegression()),
     "Ridge/cholesky": partial(_least_squares, linear_model.Ridge(np.array([0.3, 2]))),
     "Ridge/svd": partial(_least_squares, linear_model.Ridge(0.3, solver="svd")),

@@ -17,13 +17,30 @@ FEWEST_SHARED_ROWS = 500  # for fewer, joblib's threads take longer to start tha
 
 _MOST_DENSE_VALUES = 1 << 27  # a gibibyte of float64
 _BLOCK_VALUES = 1 << 18
+_FEW_VALUES = 1 << 16
 _FEWEST_BLOCK_ROWS = 256  # each block packs the model's side of a product again
 
 
 def rows_for(estimator: Any, X: Any, **options: Any) -> Any:
     """What a fitted estimator was given, after stock's checks."""
     check_is_fitted(estimator)
-    return validate_data(estimator, X, **{"accept_sparse": SPARSE, "reset": False, **options})
+    return checked_rows(estimator, X, **{"accept_sparse": SPARSE, **options})
+
+
+def checked_rows(estimator: Any, X: Any, **options: Any) -> Any:
+    """Stock's checks are most of a small call's time, so an array that plainly passes them skips them."""
+    known = vars(estimator)
+    is_plain = (
+        type(X) is np.ndarray
+        and X.shape[1:] == (known.get("n_features_in_"),)
+        and 0 < X.size <= _FEW_VALUES
+        and X.dtype in FULL_FLOATS
+        and "feature_names_in_" not in known
+        and options.keys() <= {"accept_sparse", "dtype"}
+        and options.get("dtype", FULL_FLOATS) is FULL_FLOATS
+        and np.isfinite(X).all()
+    )
+    return X if is_plain else validate_data(estimator, X, reset=False, **options)
 
 
 def common_float(estimator: Any, *arrays: Any) -> np.dtype[Any]:

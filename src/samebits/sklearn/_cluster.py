@@ -3,11 +3,13 @@
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.utils.validation import _check_sample_weight
 
 from samebits._ops import distance, primitives
 from samebits._ops.estimators import Floats
 from samebits.sklearn._arrays import FULL_FLOATS, by_rows, common_float, dense, rows_for
+from samebits.sklearn._linear import product
 from samebits.sklearn._rule import Transformer
 
 
@@ -16,6 +18,9 @@ class KMeans(Transformer):
         x = rows_for(self, X, dtype=FULL_FLOATS)
         dtype = common_float(self, x, self.cluster_centers_)
         centres = np.asarray(self.cluster_centers_, dtype)
+        if issparse(x):  # the scores of `nearest_centre`, without the zeros
+            scores = product(self, x, centres.T * -2, distance.squared_norms(centres))
+            return primitives.argmin(scores, 1).astype(np.int32)
         return by_rows(lambda rows: distance.nearest_centre(rows, centres), x, dtype, len(centres))
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Floats:

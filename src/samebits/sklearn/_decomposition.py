@@ -7,7 +7,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from samebits._ops import estimators, primitives, reduce
 from samebits._ops.estimators import Floats
-from samebits.sklearn._arrays import FULL_FLOATS, SPARSE, by_rows, common_float, dense, rows_for
+from samebits.sklearn._arrays import FULL_FLOATS, SPARSE, common_float, dense, rows_for
 from samebits.sklearn._linear import product
 from samebits.sklearn._rule import Transformer, refuse
 
@@ -57,7 +57,7 @@ class PCA(Transformer):
         dtype = common_float(self, x, self.components_)
         axes = np.asarray(self.components_.T, dtype)
         offset = -primitives.matmul(np.asarray(self.mean_, dtype), axes)
-        result = by_rows(lambda rows: estimators.affine(rows, axes, offset), x, dtype)
+        result = product(self, x, axes, offset)
         if self.whiten:
             scales = np.sqrt(self.explained_variance_)
             primitives.divide(result, np.maximum(scales, np.finfo(scales.dtype).eps), out=result)

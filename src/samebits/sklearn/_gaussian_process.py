@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 from sklearn.utils.multiclass import _ovr_decision_function
-from sklearn.utils.validation import validate_data
 
 from samebits._ops import distance, estimators, primitives, solving
 from samebits._ops.estimators import Floats
-from samebits.sklearn._arrays import by_rows, common_float, dense, rows_for
+from samebits.sklearn._arrays import by_rows, checked_rows, common_float, dense, rows_for
 from samebits.sklearn._rule import Rule, refuse
 
 _OPERATORS = {"Sum": ("k1", "k2"), "Product": ("k1", "k2"), "Exponentiation": ("kernel",)}
@@ -111,7 +110,7 @@ class Regressor(Rule):
     def predict(self, X: Any, return_std: bool = False, return_cov: bool = False) -> Any:
         if return_std and return_cov:
             raise RuntimeError("At most one of return_std or return_cov can be requested.")
-        x = validate_data(self, X, reset=False)
+        x = checked_rows(self, X)
         common_float(self, x)
         if not hasattr(self, "X_train_"):
             return _prior(self, dense(self, x), return_std, return_cov)

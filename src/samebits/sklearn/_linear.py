@@ -14,6 +14,9 @@ from samebits.sklearn import _links
 from samebits.sklearn._arrays import SPARSE, by_rows, common_float, dense, rows_for
 from samebits.sklearn._rule import LogProbabilities, Rule, refuse
 
+# As in stock, a Polars frame takes the first. Long doubles stay, to be refused.
+_FIT_TYPES = [np.float64, np.float32, np.longdouble]
+
 
 def product(estimator: Any, x: Any, weights: Any, bias: Any = None) -> Floats:
     """x weights + bias. A sparse x has the bits of the dense one."""
@@ -21,7 +24,16 @@ def product(estimator: Any, x: Any, weights: Any, bias: Any = None) -> Floats:
     weights = dense(estimator, weights, dtype)
     if bias is not None:
         bias = np.asarray(bias, dtype)
-    return by_rows(lambda rows: estimators.affine(rows, weights, bias), x, dtype)
+    if not issparse(x):
+        return estimators.affine(np.asarray(x, dtype), weights, bias)
+    x, columns = x.tocsr(), weights.reshape(len(weights), -1)
+    if x.shape[1] != len(weights):
+        raise ValueError(f"X has {x.shape[1]} features, but the weights are for {len(weights)}")
+    result = primitives.sparse_matmul(
+        x.indptr[:-1], x.indptr[1:], x.indices, np.asarray(x.data, dtype), columns
+    )
+    result = result.reshape(len(result), *weights.shape[1:])
+    return result if bias is None else primitives.add(result, bias, out=result)
 
 
 def _scores(model: Any, X: Any) -> Floats:
@@ -92,9 +104,9 @@ def _check_fit(model: Any) -> None:
         refuse(model, f"fit with solver={solver!r}", "use 'auto', 'cholesky' or 'svd'")
 
 
-def _training_data(model: Any, X: Any, y: Any) -> tuple[Any, Any]:
+def _training_data(model: Any, X: Any, y: Any, dtype: Any = "numeric") -> tuple[Any, Any]:
     formats = get_tags(model).input_tags.sparse and SPARSE
-    return validate_data(model, X, y, accept_sparse=formats, y_numeric=True, multi_output=True)
+    return validate_data(model, X, y, accept_sparse=formats, dtype=dtype, y_numeric=True, multi_output=True)
 
 
 def _problem(model: Any, x: Any, y: Any, weights: Any) -> Centred:
@@ -142,7 +154,7 @@ def _fit_ridge(model: Any, x: Any, y: Any, weights: Any) -> Any:
 class Ridge(Regressor):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
         _check_fit(self)
-        return _fit_ridge(self, *_training_data(self, X, y), sample_weight)
+        return _fit_ridge(self, *_training_data(self, X, y, _FIT_TYPES), sample_weight)
 
 
 class RidgeClassifier(Classifier):

@@ -3,11 +3,13 @@
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.utils.validation import validate_data
 
 from samebits._ops import estimators, primitives
 from samebits._ops.estimators import Floats
 from samebits.sklearn._arrays import SPARSE, by_rows, common_float
+from samebits.sklearn._linear import product
 from samebits.sklearn._rule import LogProbabilities, Rule
 
 _FUNCTIONS = {"exp": "exp", "logistic": "sigmoid", "relu": "relu", "tanh": "tanh"}
@@ -30,6 +32,10 @@ class Network(Rule):
             (np.asarray(weights, dtype), np.asarray(bias, dtype), name)
             for weights, bias, name in zip(self.coefs_, self.intercepts_, names, strict=True)
         ]
+
+        if issparse(x):
+            weights, bias, name = layers.pop(0)
+            x = _activated(name, product(self, x, weights, bias))
 
         def forward(rows: Floats) -> Floats:
             for weights, bias, name in layers:

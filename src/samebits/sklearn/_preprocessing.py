@@ -108,9 +108,9 @@ class Normalizer(Transformer):
     def transform(self, X: Any, copy: bool | None = None) -> Any:
         self._validate_params()
         copy = self.copy if copy is None else copy
-        x = validate_data(
-            self, X, accept_sparse="csr", dtype=_FLOATS, force_writeable=True, copy=copy, reset=False
-        )
+        x = validate_data(self, X, accept_sparse="csr", force_writeable=True, copy=copy, reset=False)
+        if x.dtype not in _FLOATS:  # only now, since a Polars frame does not show its dtype to the check
+            x = x.astype(np.float64)
         order = _NORM_ORDERS[self.norm]
         norms = by_rows(lambda rows: distance.lengths(rows, order, 1), x, common_float(self, x))
         norms[norms < 10 * np.finfo(norms.dtype).eps] = 1

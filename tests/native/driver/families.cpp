@@ -20,6 +20,7 @@
 #include "cpu/drivers/rowwise.h"
 #include "cpu/drivers/scatter.h"
 #include "cpu/drivers/solving.h"
+#include "cpu/drivers/sparse.h"
 #include "cpu/drivers/spectral.h"
 #include "cpu/runtime/scratch.h"
 
@@ -57,6 +58,10 @@ void run_integer_scan(const Case& c) { integer_scan(c["x"], axis_of(c), c["out"]
 
 void run_matmul(const Case& c) {
   matmul(c["a"], c["b"], c.optional("bias"), c["out"], c.flag("wide") ? DType::float64 : c["a"].dtype);
+}
+
+void run_sparse_matmul(const Case& c) {
+  sparse_matmul(c["starts"], c["ends"], c["places"], c["values"], c["b"], c["out"]);
 }
 
 void run_lu(const Case& c) { lu_factor(c["a"], c["out"], c["pivots"], c["info"]); }
@@ -268,6 +273,7 @@ void run(const Case& c) {
       {"softmax", run_softmax},
       {"solve_triangular", run_solve_triangular},
       {"spectral", run_spectral},
+      {"sparse_matmul", run_sparse_matmul},
       {"standardise", run_standardise},
       {"sum", run_sum},
       {"unary", run_unary},
