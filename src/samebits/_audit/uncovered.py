@@ -75,7 +75,7 @@ def _stock_call(frame: FrameType | None) -> tuple[str, bool] | None:
 
 def _imports(nodes: list[ast.AST]) -> dict[str, str]:
     """The full name that each imported name stands for."""
-    names = {}
+    names: dict[str, str] = {}
     for node in nodes:
         if isinstance(node, ast.ImportFrom) and not node.level:
             names |= {each.asname or each.name: f"{node.module}.{each.name}" for each in node.names}
