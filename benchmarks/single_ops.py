@@ -53,6 +53,20 @@ def _dot(terms: int) -> Work:
     return partial(torch.dot, torch.randn(terms), torch.randn(terms))
 
 
+def _complex_product(equation: str, *shapes: tuple[int, ...]) -> Work:
+    return partial(torch.einsum, equation, *(torch.randn(shape, dtype=torch.complex64) for shape in shapes))
+
+
+def _on_definite(function: Callable[[torch.Tensor], object], *shape: int) -> Work:
+    a = torch.randn(shape)
+    return partial(function, a @ a.mT / shape[-1] + torch.eye(shape[-1]))
+
+
+def _normal_loss(covariance: torch.Tensor) -> torch.Tensor:
+    x = covariance[..., 0]
+    return torch.distributions.MultivariateNormal(-x, covariance).log_prob(x)
+
+
 OPS: dict[str, Callable[[], Work]] = {
     "transposed 4 x 4, 16 x 512 x 4 x 4 -> 256": partial(_transposed, 16, 512, 256, 4, 4),
     "transposed 4 x 4, 16 x 128 x 16 x 16 -> 64": partial(_transposed, 16, 128, 64, 16, 4),
@@ -79,6 +93,15 @@ OPS: dict[str, Callable[[], Work]] = {
     "softmax along axis 0 of 8 x 100,000": partial(_softmax, 0, 8, 100_000),
     "dot of 2^20 terms": partial(_dot, 1 << 20),
     "dot of 10^7 terms": partial(_dot, 10**7),
+    "complex product, FEDformer's 8 heads of 32 x 64 x 64": partial(
+        _complex_product, "bhi,hio->bho", (32, 8, 64), (8, 64, 64)
+    ),
+    "complex product, FNO's 256 modes of 20 x 64 x 64": partial(
+        _complex_product, "bixy,ioxy->boxy", (20, 64, 16, 16), (64, 64, 16, 16)
+    ),
+    "inverse, 10,000 of 8 x 8": partial(_on_definite, torch.linalg.inv, 10_000, 8, 8),
+    "inverse, 512 x 512": partial(_on_definite, torch.linalg.inv, 512, 512),
+    "multivariate normal's loss, 1,000 of 16 x 16": partial(_on_definite, _normal_loss, 1000, 16, 16),
 }
 
 

@@ -19,7 +19,7 @@ from samebits.torch._table import ORDINARY_ROUTE, Family, replaces
 family = Family("matmul")
 
 
-def _misfit(a: Tensor, b: Tensor, ranks: tuple[int, int]) -> ValueError:
+def misfit(a: Tensor, b: Tensor, ranks: tuple[int, int]) -> ValueError:
     return ValueError(
         f"expected a {ranks[0]}-d and a {ranks[1]}-d tensor that match, "
         f"not {list(a.shape)} and {list(b.shape)}"
@@ -28,7 +28,7 @@ def _misfit(a: Tensor, b: Tensor, ranks: tuple[int, int]) -> ValueError:
 
 def _product(a: Tensor, b: Tensor, ranks: tuple[int, int]) -> Tensor:
     if (a.ndim, b.ndim) != ranks or (a.ndim == 3 and a.shape[0] != b.shape[0]):
-        raise _misfit(a, b, ranks)
+        raise misfit(a, b, ranks)
     return primitives.matmul(a, b)
 
 
@@ -38,7 +38,7 @@ def _add_product(
     if x.dtype is not a.dtype:
         raise TypeError(f"the tensors must have one dtype, not {x.dtype} and {a.dtype}")
     if (a.ndim, b.ndim) != ranks or (a.ndim == 3 and a.shape[0] != b.shape[0]):
-        raise _misfit(a, b, ranks)
+        raise misfit(a, b, ranks)
     if alpha == 1 and beta == 1 and b.ndim > 1 and x.shape == b.shape[-1:]:
         return primitives.matmul(a, b, bias=x)
     result = matmul.add_product(x, a, b, beta, alpha)
@@ -82,12 +82,16 @@ def addmv(x: Tensor, a: Tensor, b: Tensor, beta: Number = 1, alpha: Number = 1) 
     return _add_product(x, a, b, (2, 1), beta, alpha)
 
 
-@family.kernel("addbmm")
-def addbmm(x: Tensor, a: Tensor, b: Tensor, beta: Number = 1, alpha: Number = 1) -> Tensor:
-    """One product over (batch, inner)."""
+def merged_batch(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """Two matrices for one product over (batch, inner)."""
     if a.ndim != 3 or b.ndim != 3 or (a.shape[0], a.shape[2]) != b.shape[:2]:
         raise ValueError(f"expected two 3-d tensors that match, not {list(a.shape)} and {list(b.shape)}")
-    return addmm(x, a.transpose(0, 1).flatten(1), b.flatten(0, 1), beta, alpha)
+    return a.transpose(0, 1).flatten(1), b.flatten(0, 1)
+
+
+@family.kernel("addbmm")
+def addbmm(x: Tensor, a: Tensor, b: Tensor, beta: Number = 1, alpha: Number = 1) -> Tensor:
+    return addmm(x, *merged_batch(a, b), beta, alpha)
 
 
 @family.kernel("_grouped_mm")
