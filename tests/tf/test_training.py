@@ -1,11 +1,14 @@
 """`wrap(model, train=True)`: stock's training within rounding, with bits that follow only the seed."""
 
+import gc
 import json
 import os
 import pickle
 import random
 import subprocess
 import sys
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import keras
 import numpy as np
@@ -138,6 +141,8 @@ SOURCES = {
     "part of a pass": lambda: {"steps_per_epoch": 1},
     "a pass and a rest": lambda: {"steps_per_epoch": 5, "batch_size": 4},
     "tf.data": lambda: {"x": rows().shuffle(9, seed=4).batch(8).prefetch(2), "y": None},
+    "no seed": lambda: {"x": rows().cache().shuffle(9).batch(8), "y": None},
+    "cached": lambda: {"x": rows().shuffle(9, seed=4).cache().batch(8), "y": None},
     "repeated": lambda: {"x": rows().shuffle(9, seed=4).repeat().batch(8), "y": None, "steps_per_epoch": 2},
     "unknown length": lambda: {
         "x": rows().filter(lambda x, y: True).batch(8),
@@ -305,6 +310,19 @@ def test_each_layer_trains_like_stock(name):
 
 
 @slow
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: [L.Reshape((2, 2, 3)), L.UpSampling2D(), L.Resizing(3, 7), L.Resizing(5, 2, "nearest")],
+        lambda: [L.Reshape((2, 2, 3)), L.ConvLSTM1D(2, 2)],
+        lambda: [L.EinsumDense("abc,cd->abd", (4, 2)), L.RMSNormalization(), L.Conv1DTranspose(2, 2, 2)],
+    ],
+)
+def test_other_layers_train_like_stock(make):
+    assert_trains_like_stock(lambda: stacked(L.Dense(3), *make(), L.Flatten(), optimizer="sgd"))
+
+
+@slow
 def test_a_mixed_precision_model_with_recurrent_dropout_resumes_from_a_backup(tmp_path):
     class Crash(keras.callbacks.Callback):
         def on_epoch_begin(self, epoch, logs):
@@ -423,6 +441,58 @@ def test_trained_and_loaded_weights_are_kept():
     assert differ(before, sbtf.wrap(plain, train=True).get_weights())
 
 
+def test_a_frozen_weight_is_kept_once_stock_has_trained_around_it():
+    def make():
+        keras.utils.set_random_seed(3)
+        return stacked(L.Flatten(), L.Dense(99, kernel_initializer="he_normal", trainable=False))
+
+    trained, fresh = make(), make()
+    fit(trained, batch_size=24)
+    trained.compile("sgd", "mse")  # which drops the count of steps
+    before = trained.get_weights()
+    outer = keras.Sequential([trained, L.Dense(99, kernel_initializer="he_normal")])
+    head = outer.get_weights()[-2:]
+    after = sbtf.wrap(outer, train=True).get_weights()
+    assert_same_bits(after[:-2], before)
+    assert differ(after[-2:], head)
+    assert differ(sbtf.wrap(fresh, train=True).get_weights()[:1], before)
+
+
+@pytest.mark.filterwarnings("ignore:__array__ implementation")
+def test_stock_keras_pickles_and_frees_what_it_did_without_samebits():
+    method = keras.random.SeedGenerator.next
+    assert pickle.loads(pickle.dumps(method)) is method
+    assert b"samebits." not in pickle.dumps(keras.Variable("he_normal", (2, 2)))
+    table = np.ones((2, 2), np.float32)
+    variable, held = keras.Variable(keras.initializers.Constant(table), (2, 2)), weakref.ref(table)
+    del table
+    gc.collect()
+    assert held() is None
+    assert variable.numpy().all()
+
+
+def test_each_outputs_loss_counts_the_rows_of_uneven_batches():
+    x = keras.Input((3,))
+    model = sbtf.wrap(keras.Model(x, [L.Dense(1, name=name)(x) for name in "ab"]), train=True)
+    model.compile("sgd", ["mse", "mae"])
+    history = model.fit(X[:11, 0], [Y[:11], -Y[:11]], batch_size=8, verbose=0).history
+    assert history["a_loss"][0] + history["b_loss"][0] == pytest.approx(history["loss"][0])
+
+
+def test_another_thread_keeps_stock_keras_while_a_step_is_traced():
+    def elsewhere():
+        return keras.random.SeedGenerator(3).next().numpy()
+
+    def draw(model, x):
+        with ThreadPoolExecutor(1) as pool:
+            found.append(pool.submit(elsewhere).result())
+        return [model.generators[0].next()]
+
+    found = []
+    assert drawn(draw)[0][0].tolist() != [5, 0]
+    assert found[0].tolist() == elsewhere().tolist() == [3, 0]
+
+
 def test_a_model_that_fit_builds_draws_as_a_built_one_does():
     class Net(keras.Model):
         def __init__(self):
@@ -469,6 +539,26 @@ def test_a_pipelines_shuffles_keep_their_meanings():
     assert first[3] == second[3] == list(fixed.as_numpy_iterator())
 
 
+def test_shuffles_without_a_seed_follow_only_ours():
+    def orders(global_seed, seed=0, step=0, same=False):
+        tf.random.set_seed(global_seed)
+        first = tf.data.Dataset.range(20).shuffle(20)
+        if same:
+            tf.random.set_seed(global_seed)
+        dataset = tf.data.Dataset.zip(first, tf.data.Dataset.range(20).shuffle(20)).batch(20)
+        pipelines.check(dataset)
+        return np.array(next(iter(pipelines.by_step(dataset, sb.random.Stream(seed))(step)))).tolist()
+
+    first, second = expected = orders(None)
+    assert orders(None) == orders(0) == orders(5) == expected
+    assert second != first != sorted(first) == list(range(20))
+    assert orders(0, seed=1)[0] != first != orders(0, step=1)[0]
+    assert orders(5, same=True) == [first, first]  # stock keeps these two aligned
+    a, b = sb.random.Stream(0).integers("dataset shuffle 0 use 1", 2, step=0, low=1, high=2**31).tolist()
+    tf.random.set_seed(a)
+    assert list(tf.data.Dataset.range(20).shuffle(20, seed=b).as_numpy_iterator()) == first
+
+
 def test_a_subclass_keeps_its_fit_and_its_step():
     class Critic(keras.Model):
         def __init__(self):
@@ -492,6 +582,10 @@ def test_a_subclass_keeps_its_fit_and_its_step():
     assert model.optimizer.iterations == model.own.iterations == 9
 
 
+def closed_over(dataset):
+    return tf.data.Dataset.range(2).flat_map(lambda _: dataset)
+
+
 def unordered():
     options = tf.data.Options()
     options.deterministic = False
@@ -501,9 +595,14 @@ def unordered():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: rows().shuffle(9), "without a seed"),
+        (lambda: rows().shuffle(9).take(20).cache(), "without a seed"),
         (lambda: tf.data.Dataset.range(1).flat_map(lambda _: rows().shuffle(9)), "without a seed"),
-        (lambda: tf.random.set_seed(5) or rows().shuffle(9), "without a seed"),
+        (
+            lambda: tf.random.set_seed(5) or rows().shuffle(9, reshuffle_each_iteration=False),
+            "without a seed",
+        ),
+        (lambda: closed_over(rows().shuffle(9)), "cannot see into"),
+        (lambda: tf.data.Dataset.from_tensors(rows().shuffle(9)).flat_map(lambda x: x), "cannot see into"),
         (unordered, "deterministic=False"),
         (lambda: rows().map(lambda x, y: (x, y), 2, deterministic=False), "deterministic=False"),
         (lambda: rows().map(lambda x, y: (x + tf.random.normal(()), y)), "draws with RandomStandardNormal"),

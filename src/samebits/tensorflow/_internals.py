@@ -1,6 +1,7 @@
 """Every use of a private name of TensorFlow or Keras: the file to check against a new release of either."""
 
 import contextlib
+import functools
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
@@ -198,25 +199,33 @@ class Stage(NamedTuple):
     graphs: list[Any]
     seeds: tuple[int, ...]
     reshuffles: bool
+    is_cached: bool  # by a later stage
     is_ordered: bool
     is_opaque: bool
     has_batch_size: bool
     tensors: list[tf.Tensor]
 
 
-def stages(dataset: Any) -> Iterator[Stage]:
+def stages(dataset: Any, is_cached: bool = False) -> Iterator[Stage]:
     held = vars(dataset)
+    graphs = [wrapper.function.graph for wrapper in dataset._functions()]
+    captures_datasets = any(x.dtype == tf.variant for graph in graphs for x in graph.external_captures)
+    lists_datasets = "_tensors" in held and any(
+        isinstance(spec, tf.data.DatasetSpec) for spec in tf.nest.flatten(dataset.element_spec)
+    )
     yield Stage(
-        [wrapper.function.graph for wrapper in dataset._functions()],
+        graphs,
         tuple(int(held[name]) for name in ("_seed", "_seed2") if held.get(name) is not None),
         bool(held.get("_reshuffle_each_iteration") or held.get("_rerandomize")),
+        is_cached,
         held.get("_deterministic") not in ("false", False),
-        isinstance(dataset, dataset_ops._VariantDataset),
+        isinstance(dataset, dataset_ops._VariantDataset) or captures_datasets or lists_datasets,
         "_batch_size" in held,
         held.get("_tensors", []),
     )
+    caches = type(dataset).__name__ in ("CacheDataset", "_SnapshotDataset")
     for earlier in dataset._inputs():
-        yield from stages(earlier)
+        yield from stages(earlier, is_cached or caches)
 
 
 def is_automatic(global_seed: int, op_seed: int) -> bool:
@@ -371,6 +380,15 @@ def restored_epoch(model: Any) -> int | None:
     return model._initial_epoch
 
 
+def models_that_stepped(model: Any) -> Iterator[Any]:
+    """Among the model and those inside it."""
+    for inner in model._flatten_layers():
+        optimizer = getattr(inner, "optimizer", None)
+        has_count = isinstance(optimizer, keras.Optimizer) and step_count(optimizer).numpy() > 0
+        if isinstance(inner, keras.Model) and (has_count or getattr(inner, "history", None)):
+            yield inner
+
+
 def own_weights(model: Any) -> Iterator[tuple[Any, Any]]:
     """Each weight that has a value, with the layer that made it."""
     for layer in model._flatten_layers():
@@ -394,11 +412,14 @@ class _Origin:
         return tuple, ()
 
 
+@functools.wraps(_stock_initialize)
 def _initialize(variable: Any, initializer: Any) -> None:
     _stock_initialize(variable, initializer)
-    vars(variable)[_ORIGIN] = _Origin(initializer)
+    # A constant is the same everywhere, and can be a whole table that the note would keep in memory.
+    vars(variable)[_ORIGIN] = () if type(initializer) is keras.initializers.Constant else _Origin(initializer)
 
 
+@functools.wraps(_stock_assign)
 def _assign(variable: Any, value: Any) -> None:
     _stock_assign(variable, value)
     if tf.executing_eagerly():  # in a trace, nothing has been assigned yet
@@ -419,7 +440,11 @@ _hooks: ContextVar[tuple[Any, Any]] = ContextVar("hooks", default=(None, None))
 
 
 def _hooked(stock: Callable[..., Any], which: int) -> Callable[..., Any]:
-    return never_converted(lambda *args, **kwargs: (_hooks.get()[which] or stock)(*args, **kwargs))
+    @functools.wraps(stock)  # pickle finds a function or a bound method by its name
+    def hooked(*args: Any, **kwargs: Any) -> Any:
+        return (_hooks.get()[which] or stock)(*args, **kwargs)
+
+    return never_converted(hooked)
 
 
 if keras.backend.backend() == "tensorflow":

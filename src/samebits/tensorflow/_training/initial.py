@@ -5,9 +5,11 @@ still holds its initializer's value is computed again, from the same Philox word
 it only within rounding.
 """
 
+import contextlib
 import math
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -82,35 +84,68 @@ def normal(node: Node) -> OnHost:
 
 def make_portable(model: Any, search: bool) -> None:
     """With `search`, weights from before samebits was imported are tried on their layers' initializers."""
-    for layer, weight in _internals.own_weights(model):
-        guesses = [x for x in vars(layer).values() if search and isinstance(x, keras.Initializer)]
-        for initializer in _internals.initializers_of(weight, guesses):
-            try:
-                with generators_kept():
-                    _compute_again(weight, initializer, is_guess=not _internals.initializers_of(weight, ()))
-            except UnsupportedError as error:
-                raise UnsupportedError(
-                    f"the initializer of {weight.path} cannot give the same values on every CPU: {error} Or "
-                    "load the weight, or accept it with weight.assign(weight)."
-                ) from None
+    weights = list(_internals.own_weights(model))
+    to_compute, moved = [], set()
+    with generators_kept():
+        for layer, weight in weights:
+            guesses = [x for x in vars(layer).values() if search and isinstance(x, keras.Initializer)]
+            with _naming(weight):
+                calls = [_call(x, weight) for x in _internals.initializers_of(weight, guesses)]
+            source = next((call for call in calls if call and call.gives_the_weight), None)
+            if source and source.inexact:
+                to_compute.append((weight, source))
+            elif calls and not source:
+                moved.add(id(weight))
+        # Stock's training leaves a frozen weight at its start, and fits the others to just those bits.
+        trained = {
+            id(weight)
+            for inner in (_internals.models_that_stepped(model) if moved else ())
+            if not moved.isdisjoint(map(id, inner.weights))
+            for weight in inner.weights
+        }
+        for weight, source in to_compute:
+            if id(weight) not in trained:
+                with _naming(weight), extended(_ENTRIES):
+                    weight.assign(function(source.initialize, autograph=False)())
+    for _, weight in weights:
         _internals.forget_initializer(weight)
 
 
-def _compute_again(weight: Any, initializer: Any, is_guess: bool) -> None:
+@contextlib.contextmanager
+def _naming(weight: Any) -> Iterator[None]:
+    try:
+        yield
+    except UnsupportedError as error:
+        raise UnsupportedError(
+            f"the initializer of {weight.path} cannot give the same values on every CPU: {error} Or "
+            "load the weight, or accept it with weight.assign(weight)."
+        ) from None
+
+
+class _Call(NamedTuple):
+    """An initializer's, on stock TensorFlow."""
+
+    initialize: Callable[[], Any]
+    gives_the_weight: bool
+    inexact: list[str]
+
+
+def _call(initializer: Any, weight: Any) -> _Call | None:
+    """None for a guess that is meant for a weight of another shape."""
+    is_guess = not _internals.initializers_of(weight, ())
     initialize = partial(initializer, tuple(weight.shape), dtype=weight.dtype)
     try:
         with hearing_stock() as heard:
-            stock = np.asarray(initialize()).tobytes()
+            result = np.asarray(initialize()).tobytes()
     except (ValueError, tf.errors.InvalidArgumentError):
-        if is_guess:  # it is meant for a weight of another shape
-            return
+        if is_guess:
+            return None
         raise
     inexact = [op for op in heard.inexact if op not in _EXACT_DRAWS]
-    if inexact and stock == weight.numpy().tobytes():
-        with extended(_ENTRIES):
-            weight.assign(function(initialize, autograph=False)())
-    elif inexact and not is_guess and stock != np.asarray(initialize()).tobytes():
+    gives_the_weight = result == np.asarray(weight.numpy()).tobytes()
+    if inexact and not (gives_the_weight or is_guess) and result != np.asarray(initialize()).tobytes():
         raise UnsupportedError(
             f"it runs {inexact[0]} with new values at each call. Use one of keras.initializers, whose seed "
             "is an integer or None."
         )
+    return _Call(initialize, gives_the_weight, inexact)

@@ -1,7 +1,7 @@
 """A `tf.data` pipeline as input: what in it would not repeat is refused, and its shuffles follow the step."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,7 +16,12 @@ from samebits.tensorflow._training.stock import is_draw, is_portable
 _SEEDS = {"ShuffleDatasetV3": 2, "GlobalShuffleDataset": 1, "RandomDatasetV2": 0}
 _LARGEST_COPY = 2_000_000_000  # bytes; a protocol buffer ends at 2^31
 
-_UNSEEDED = "shuffles or samples without a seed. Pass it one, as in shuffle(size, seed=0)."
+_CACHES = ("CacheDataset", "CacheDatasetV2", "SnapshotDatasetV2")
+
+_UNSEEDED = (
+    "shuffles or samples without a seed, where samebits cannot supply one: before a cache, inside a "
+    "function, or in an order that is kept for every pass. Pass it one, as in shuffle(size, seed=0)."
+)
 _UNORDERED = "has deterministic=False, so its order depends on timing. Leave that out."
 
 
@@ -29,8 +34,13 @@ def check(dataset: tf.data.Dataset) -> None:
         _refuse(_UNORDERED)
     for stage in _internals.stages(dataset):
         if stage.is_opaque:
-            _refuse("was made from a variant, which samebits cannot see into. Pass the dataset itself.")
-        if len(stage.seeds) == 2 and _internals.is_automatic(*stage.seeds):
+            _refuse(
+                "holds a dataset that samebits cannot see into: as a variant, as an element, or in a "
+                "function's closure. Join it with concatenate or zip, or build it inside the function."
+            )
+        # An order that lasts may be in use elsewhere, as for a split, so our seed cannot replace it.
+        lasts = stage.is_cached or not stage.reshuffles
+        if lasts and len(stage.seeds) == 2 and _internals.is_automatic(*stage.seeds):
             _refuse(_UNSEEDED)
         if not stage.is_ordered:
             _refuse(_UNORDERED)
@@ -76,6 +86,16 @@ def has_even_batches(dataset: tf.data.Dataset) -> bool:
     )
 
 
+def _before_caches(nodes: Mapping[str, Any]) -> set[str]:
+    found: set[str] = set()
+    waiting = [node for node in nodes.values() if node.op in _CACHES]
+    while waiting:
+        names = {name.lstrip("^").partition(":")[0] for name in waiting.pop().input} - found
+        found |= names
+        waiting += [nodes[name] for name in names]
+    return found
+
+
 def by_step(dataset: tf.data.Dataset, stream: Stream) -> Callable[[int], tf.data.Dataset]:
     """The dataset for a pass that starts at a given step.
 
@@ -93,21 +113,29 @@ def by_step(dataset: tf.data.Dataset, stream: Stream) -> Callable[[int], tf.data
     fresh = graph.node.add(name="samebits_generator", op="DummySeedGenerator")
     seeds = []
     uses: Counter[bytes] = Counter()
+    unseeded: dict[Any, int] = {}
+    cached = _before_caches(nodes)
     for node in nodes.values():
         flags = [node.attr[name].b for name in node.attr if name.endswith("_each_iteration")]
         if node.op in _SEEDS and all(flags):
             first = _SEEDS[node.op]
-            # Equal seeds must stay equal, as for two zipped shuffles. The first word is the global seed.
-            given = int(tf.make_ndarray(nodes[node.input[first + 1]].attr["value"].tensor))
+            *pair, handle = (nodes[name].attr["value"] for name in node.input[first : first + 3])
+            global_seed, given = (int(tf.make_ndarray(value.tensor)) for value in pair)
             # One dataset that is read twice, as when zipped with itself, is shuffled twice.
-            uses[generator := nodes[node.input[first + 2]].attr["value"].SerializeToString()] += 1
+            uses[generator := handle.SerializeToString()] += 1
+            # Equal seeds must stay equal, as for two zipped shuffles. Zeros stand for none at all.
+            owner = f"seed {given}"
+            if _internals.is_automatic(global_seed, given):
+                key = (global_seed, given) if global_seed or given else generator
+                owner = f"shuffle {unseeded.setdefault(key, len(unseeded))}"
             words = [graph.node.add(name=f"{node.name}/seed_{i}", op="Const") for i in range(2)]
             node.input[first : first + 3] = [added.name for added in (*words, fresh)]
-            seeds.append((f"dataset seed {given} use {uses[generator]}", words))
+            seeds.append((f"dataset {owner} use {uses[generator]}", words, node.name in cached))
 
     def for_pass(step: int) -> tf.data.Dataset:
-        for name, words in seeds:
-            values = stream.integers(name, 2, step=step, low=1, high=2**31)
+        for name, words, is_cached in seeds:
+            # A cache keeps the order of the pass that fills it, which in a resumed run is a later one.
+            values = stream.integers(name, 2, step=0 if is_cached else step, low=1, high=2**31)
             for word, value in zip(words, values, strict=True):
                 word.attr["dtype"].type = tf.int64.as_datatype_enum
                 word.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(np.int64(value)))
