@@ -14,6 +14,7 @@ _TENSORFLOW = "tensorflow-cpu" if platform.machine() == "x86_64" else "tensorflo
 EXTRAS = {
     "torch": {"torch": "torch"},
     "transformers": {"torch": "torch", "transformers": "transformers"},
+    "trainer": {"torch": "torch", "transformers": "transformers", "accelerate": "accelerate"},
     "tensorflow": {"tensorflow": _TENSORFLOW, "keras": "keras"},
     "onnx": {"onnx": "onnx"},
     "sklearn": {"sklearn": "scikit-learn"},
