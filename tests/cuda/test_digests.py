@@ -9,7 +9,7 @@ from samebits._ops import primitives
 from samebits._selftest import digests
 
 KNOWN = digests.read(digests.PATH)
-CASES = {case.name: case for case in _selftest.cases_of("numpy")}
+CASES = {case.name: case for case in _selftest.cases_of("numpy") if not case.is_cpu_only}
 KERNELS = _core.cuda_kernels()
 
 

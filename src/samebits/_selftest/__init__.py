@@ -82,7 +82,7 @@ def _digests_on(device: str, case: Case) -> dict[str, str]:
 def check(part: str, known: Mapping[str, str], device: str = "cpu") -> Outcome:
     """On a GPU, torch's cases take tensors that are there, and the others send each op's arrays there."""
     all_cases, failures, moved = cases_of(part), {}, []
-    cases = [case for case in all_cases if case.is_available]
+    cases = [case for case in all_cases if case.is_available and (device == "cpu" or not case.is_cpu_only)]
     for case in cases:
         line = digests.line_for(case, known)
         if line not in known:

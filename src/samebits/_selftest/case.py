@@ -20,6 +20,7 @@ class Case(NamedTuple):
     inputs: type[Inputs] = Inputs
     release: tuple[int, ...] | None = None  # the framework's, if it has a hand in these bits
     is_available: bool = True  # an older release of the framework may lack the op
+    is_cpu_only: bool = False
 
     def results(self) -> list[Any]:
         return list(flattened([self.recipe(self.inputs(self.name, dtype)) for dtype in self.dtypes]))

@@ -302,6 +302,15 @@ _SCATTER: dict[str, Recipe] = {
 }
 
 
+def _sparse_product(x: Inputs) -> Any:
+    """Places come in any order, and repeat. The first row is empty."""
+    edges = np.array([0, 0, 41, 90])
+    return [
+        primitives.sparse_matmul(edges[:-1], edges[1:], x.indices(depth, 90), x(90), x(depth, cols))
+        for depth, cols in ((_LONG, 1), (67, 19), (67, 259))
+    ]
+
+
 def _adam(beta1: float, x: Inputs) -> Any:
     param, mean, square = x(20_011), x(20_011), x.positive(20_011)
     primitives.adam(param, x(20_011), mean, square, beta1, 0.999, 0.99, 0.3, 1e-8, -0.01)
@@ -314,6 +323,7 @@ CASES: list[Case] = [
     *family("formula", _FORMULA),
     *family("activation", _ACTIVATION),
     *family("matmul", _MATMUL),
+    Case("sparse_matmul", FULL_FLOATS, _sparse_product, is_cpu_only=True),
     *family("reduce", _REDUCE),
     *family("rows", _ROWS),
     *family("convolution", _CONVOLUTION),
