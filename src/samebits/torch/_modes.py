@@ -12,7 +12,7 @@ import samebits.torch._ops  # noqa: F401 (fills the table)
 from samebits._ops import runtime
 from samebits._ops.runtime import float_environment_is_standard
 from samebits._ops.table import NO_KERNEL, Unsupported
-from samebits.torch import _cuda, _internals, _routes, _subclasses
+from samebits.torch import _collectives, _cuda, _internals, _routes, _subclasses
 from samebits.torch._allow import is_allowed, run_if_allowed
 from samebits.torch._backward import GraphWatch
 from samebits.torch._internals import Op
@@ -136,7 +136,7 @@ def _cuda_route(op: Op) -> _routes.Route:
 def _route(op: Op, route_for: Callable[[Op], _routes.Route]) -> _routes.Route:
     if isinstance(op, _internals.HigherOrderOperator):
         raise higher_order_error(op.name())
-    route = route_for(op)
+    route = _collectives.route_for(op) or route_for(op)
 
     def unless_fsdp(mode: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         refuse_fsdp()
