@@ -16,6 +16,7 @@ constexpr int kLineDoubles = 8;  // in a cache line, and in the widest vector
 struct SpectralProblem {
   Factoring kind;
   bool vectors;
+  bool long_chains;  // a QR's sums are cut up as the contract's usual ones are
   int64_t rows, cols;
   int64_t steps;  // the reflections of a QR, or the values
   int64_t kept;   // the columns of Q, or the singular vectors of the longer side

@@ -94,9 +94,9 @@ SB_INLINE void write_result(const Team& team, double* to, int64_t rows, int64_t 
   });
 }
 
-// How long sums are cut up. A QR has the contract's usual blocks, since its bits are frozen. A chain of
-// thousands of terms would leave a tall matrix's singular vectors ten times further from orthogonal than
-// LAPACK's, so the others take short blocks, and keep what is lost as those are added.
+// How long sums are cut up. A chain of thousands of terms would leave a tall matrix's factors ten times
+// further from orthogonal than LAPACK's, so they take short blocks, and keep what is lost as those are added.
+// Only torch's QR has the contract's usual blocks, since its bits are frozen.
 enum class Blocks : uint8_t { usual, compensated };
 
 SB_INLINE int64_t block_terms(Blocks blocks, int64_t interleaved) {

@@ -34,7 +34,8 @@ inline double find_pivot(double* x, int64_t n, Blocks blocks, Pivot& pivot) {
   SB_ROLLED
   for (bool scaled = false;; scaled = true) {
     squares = dot_in_lanes(x, x, n, blocks);
-    const bool is_tiny = squares < kLeastNormal, is_huge = squares == __builtin_inf();
+    // Where blocks overflow, what was lost in adding them is NaN.
+    const bool is_tiny = squares < kLeastNormal, is_huge = !(squares < __builtin_inf());
     if (scaled || (!is_tiny && !is_huge)) break;
     SB_ROLLED
     for (int64_t i = 0; i < n; ++i) x[i] *= is_tiny ? kScaleUp : kScaleDown;

@@ -25,7 +25,7 @@ class Factoriser {
 
   // Also the two halves of a QR: `householder` and `householder_product`.
   SB_INLINE void qr() const {
-    const Reflections h = outer(Blocks::usual);
+    const Reflections h = outer(p_.long_chains ? Blocks::usual : Blocks::compensated);
     const Block a = matrix(), directions = h.directions;
     double* weights = h.weights;
     if (p_.kind == Factoring::householder_product) {

@@ -107,7 +107,7 @@ struct HouseholderProduct : Factorisation {
 
 struct Qr : Factorisation {
   using Factorisation::Factorisation;
-  bool complete = flag("complete"), vectors = flag("vectors");
+  bool complete = flag("complete"), vectors = flag("vectors"), long_chains = flag("long_chains");
 
   void types(Results& y) const {
     check_matrices();
@@ -119,7 +119,9 @@ struct Qr : Factorisation {
     set_shapes(y, {{rows(), kept}, {kept, cols()}});
   }
   [[nodiscard]] SpectralProblem problem() const {
-    return spectral_problem(Factoring::qr, rows(), cols(), complete, vectors);
+    SpectralProblem p = spectral_problem(Factoring::qr, rows(), cols(), complete, vectors);
+    p.long_chains = long_chains;
+    return p;
   }
 };
 

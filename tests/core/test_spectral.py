@@ -95,10 +95,20 @@ def test_matrices_whose_values_are_polished(rng, kind, m, n):
     assert_same_bits(spectral.eigh(square, vectors=False)[0], spectral.eigh(square)[0])
 
 
-@pytest.mark.parametrize("shape", [(37, 43), pytest.param((66_001, 2), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("shape", [(37, 43), (1601, 2), pytest.param((66_001, 2), marks=pytest.mark.slow)])
 def test_qr_of_several_panels_and_blocks(rng, shape):
     a = rng.standard_normal(shape)
-    assert_all_same(everywhere(spectral.qr, a), reference.qr(a))
+    usual, twin = (everywhere(spectral.qr, a, long_chains=long) for long in (False, True))
+    assert_all_same(usual, reference.qr(a))
+    assert_all_same(twin, reference.qr(a, long_chains=True))
+    assert all(map(same_bits, usual, twin)) == (len(a) <= 128)
+    assert_same_bits(spectral.householder_product(*spectral.householder(a), min(shape)), usual[0])
+
+
+@pytest.mark.parametrize(("rows", "width"), [(0, 2), (127, 2), (128, 2), (2400, 2), (270, 130)])
+def test_products_of_columns_have_the_bits_of_their_definition(rng, rows, width):
+    a, b = rng.standard_normal((2, rows, width)), rng.standard_normal((rows, 1))
+    assert_same_bits(everywhere(spectral.column_products, a, b)[1], reference.column_products(a[1], b))
 
 
 def test_an_svd_of_several_short_blocks(rng):
@@ -114,7 +124,7 @@ def test_a_square_matrix_of_several_short_blocks(rng):
 
 def test_another_order_of_terms_would_show(rng, monkeypatch):
     a = rng.standard_normal((9, 9))
-    monkeypatch.setattr(reference, "dot", reference.lane_dot)
+    monkeypatch.setattr(reference, "fine_dot", reference.lane_dot)
     monkeypatch.setattr(reference.reflect, "__defaults__", (reference.lane_dot,))
     for factorise in FACTORISATIONS:
         assert not all(map(same_bits, factorise(a), getattr(reference, factorise.__name__)(a)))
@@ -178,6 +188,17 @@ def test_errors_are_within_four_times_lapacks(rng, shape, kind):
         assert (ours <= 4 * np.maximum(lapack, hard.ROUNDOFF)).all(), (name, ours / lapack)
 
 
+@pytest.mark.parametrize("kind", ["random", "positive", "ones", "hilbert"])
+def test_errors_on_a_very_tall_matrix_are_within_four_times_lapacks(rng, kind):
+    a = hard.KINDS[kind](rng, 100_000, 4)
+    b = a @ (1 + rng.random((4, 3)))
+    ours, lapack = (
+        np.array([*errors_of("qr", a, module.qr(a)), hard.residual(b, a, module.lstsq(a, b, 1e-11)[0])])
+        for module in (spectral, np.linalg)
+    )
+    assert (ours <= 4 * np.maximum(lapack, hard.ROUNDOFF)).all(), ours / lapack
+
+
 @pytest.mark.parametrize("n", [3, 12, 30])
 def test_the_iteration_converges_on_awkward_stacks(rng, n):
     shape, eye = (3000 // n, n, n), np.eye(n)
@@ -208,6 +229,14 @@ def test_scaling_by_a_power_of_two_scales_the_results(rng, exponent, n):
         expected = list(factorise(a))
         expected[scaled] = np.ldexp(expected[scaled], exponent)
         assert_all_same(factorise(np.ldexp(a, exponent)), expected)
+
+
+@pytest.mark.parametrize("long_chains", [False, True])
+@pytest.mark.parametrize("exponent", [-1000, 508, 1000])
+def test_long_columns_whose_squares_leave_the_range(rng, exponent, long_chains):
+    a = rng.standard_normal((1100, 2))
+    q, r = spectral.qr(a, long_chains=long_chains)
+    assert_all_same(spectral.qr(np.ldexp(a, exponent), long_chains=long_chains), (q, np.ldexp(r, exponent)))
 
 
 @pytest.mark.parametrize("n", [5, 40])
@@ -270,7 +299,7 @@ def test_a_plan_with_open_sizes_has_the_eager_bits(rng):
         return [*values, *factors, *spectral.lstsq(a, b, 1e-12), spectral.pinv(a, 1e-12)]
 
     plan = record(results, [Type(DType.float64, (None,) * 3), Type(DType.float64, (None,) * 2)])
-    for m, n in ((0, 2), (3, 5), (20, 18)):
+    for m, n in ((0, 2), (3, 5), (20, 18), (300, 2)):
         a, b = rng.standard_normal((2, m, n)), rng.standard_normal((m, 2))
         assert_all_same(plan(a, b), results(a, b))
 

@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_leaves
 
 import samebits as sb
 import samebits.torch as sbt
+from samebits._ops import spectral
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*deprecated:UserWarning")
 full_floats = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["float32", "float64"])
@@ -122,6 +123,23 @@ def test_the_bits_are_those_of_the_numpy_functions(rows, columns, dtype):
     solution, _, rank, values = sb.linalg.lstsq(a[0].numpy(), b[0].numpy())
     assert_all_same([found.solution, found.singular_values], [solution, values])
     assert found.rank == rank
+
+
+def test_only_linalg_qr_is_the_twin_with_long_chains():
+    a = normal(300, 3, dtype=torch.float64)
+    with sbt.invariant():
+        twin, basis = linalg.qr(a), linalg.householder_product(*torch.geqrf(a))
+    assert_all_same(twin, spectral.qr(a.numpy(), long_chains=True))
+    assert_same_bits(basis, sb.linalg.qr(a.numpy()).Q)
+    assert not same_bits(twin.Q, basis)
+
+
+@pytest.mark.parametrize("rcond", [-1.0, 0.0, 0.5, 1.0, 2.0])
+def test_gelsd_reads_its_tolerance_as_on_stock(rcond):
+    a, b = torch.diag(torch.tensor([1, 0.25, 1e-20])), torch.ones(3, 1)
+    with sbt.invariant():
+        ours = linalg.lstsq(a, b, rcond, driver="gelsd")
+    torch.testing.assert_close(ours, linalg.lstsq(a, b, rcond, driver="gelsd"))
 
 
 @pytest.mark.parametrize("name", sorted(FUNCTIONS.keys() - {"eigh", "svd"}))

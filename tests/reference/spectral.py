@@ -31,17 +31,30 @@ def compensated(product, terms):
     """The product in short blocks. The rounding errors of adding those are summed too, and added last."""
 
     def in_blocks(x, y):
+        if len(x) <= terms:
+            return product(x, y)
         total = lost = np.float64(0)
         for start in range(0, len(x), terms):
             before, block = total, product(x[start : start + terms], y[start : start + terms])
             total = before + block
-            lost += math.fsum([before, block, -total])
+            lost += math.fsum([before, block, -total]) if np.isfinite(total) else np.nan
         return total + lost
 
     return in_blocks
 
 
 fine_dot, fine_lane_dot = compensated(dot, 128), compensated(lane_dot, 512)
+
+
+def column_products(a, b):
+    size = max(a.shape[1], 128)
+    whole = len(a) // size * size
+
+    def product(x, y):
+        blocks = [dot(x[i : i + size], y[i : i + size]) for i in range(0, whole, size)]
+        return lane_dot(blocks, np.ones(len(blocks))) + dot(x[whole:], y[whole:])
+
+    return np.array([[product(x, y) for y in b.T] for x in a.T])
 
 
 # Reflections
@@ -52,7 +65,7 @@ def reflection(x, lanes=fine_lane_dot):
     if not x[1:].any():
         return np.eye(1, len(x))[0], 0.0, x[0]
     squares = lanes(x, x)
-    scale = UP if squares < LEAST_NORMAL else DOWN if squares == math.inf else 1.0
+    scale = UP if squares < LEAST_NORMAL else 1.0 if squares < math.inf else DOWN
     x = x * scale
     image = -np.copysign(np.sqrt(lanes(x, x)), x[0])
     return np.append(1.0, x[1:] / (x[0] - image)), (image - x[0]) / image, image / scale
@@ -72,24 +85,24 @@ def triangularise(a, chains=fine_dot, lanes=fine_lane_dot):
     return np.triu(r), reflections
 
 
-def householder(a):
-    packed, reflections = triangularise(a, dot, lane_dot)
+def householder(a, long_chains=False):
+    packed, reflections = triangularise(a, dot, lane_dot) if long_chains else triangularise(a)
     for j, (direction, _) in enumerate(reflections):
         packed[j + 1 :, j] = direction[1:]
     return packed, np.array([weight for _, weight in reflections], np.float64)
 
 
-def householder_product(packed, tau, columns):
+def householder_product(packed, tau, columns, long_chains=False):
     q = np.eye(len(packed), columns)
     for j in reversed(range(len(tau))):
-        reflect(q[:, j:], np.append(1.0, packed[j + 1 :, j]), tau[j], dot)
+        reflect(q[:, j:], np.append(1.0, packed[j + 1 :, j]), tau[j], dot if long_chains else fine_dot)
     return q
 
 
-def qr(a, complete=False):
-    packed, tau = householder(a)
+def qr(a, complete=False, long_chains=False):
+    packed, tau = householder(a, long_chains)
     kept = len(a) if complete else len(tau)
-    return householder_product(packed, tau, kept), np.triu(packed[:kept])
+    return householder_product(packed, tau, kept, long_chains), np.triu(packed[:kept])
 
 
 def tridiagonalise(a):

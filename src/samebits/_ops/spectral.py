@@ -8,10 +8,12 @@ all results of `eigh` and `svd` for that matrix are NaN, and `qr` spreads NaN as
 from typing import Any
 
 from samebits._ops import primitives
-from samebits._ops.arrays import A, Array, DType, Operand, cast
+from samebits._ops.arrays import A, Array, DType, Operand, cast, larger
 from samebits._ops.formula import formula, where
 from samebits._ops.graph import Extent, require
 from samebits._ops.movement import with_axis
+
+_SHORT_BLOCK = 128  # terms, as in the kernels' reflections
 
 _cutoff = formula(lambda largest, rtol, atol: (largest * rtol).maximum(atol))
 _is_kept = formula(lambda value, cutoff: value.abs() > cutoff)
@@ -34,13 +36,13 @@ def householder_product(packed: A, tau: Array, columns: Extent | None = None) ->
     return primitives.householder_product(_wide(packed), _wide(tau), columns)
 
 
-def qr(a: A, *, complete: bool = False, vectors: bool = True) -> tuple[Any, A]:
+def qr(a: A, *, complete: bool = False, vectors: bool = True, long_chains: bool = False) -> tuple[Any, A]:
     """Q and R, with LAPACK's signs. Q has k columns, or m if `complete`, and is None without `vectors`.
 
-    This is the one definition: it has the bits of torch's released `linalg.qr`, on the CPU and on CUDA. It
-    differs only where that one failed, on a column whose sum of squares overflows or is subnormal.
+    `long_chains` gives the twin with the frozen bits of torch's `linalg.qr`. It takes the contract's usual
+    products and sums, so it differs past 128 rows, and is less accurate on very tall matrices.
     """
-    return primitives.qr(_wide(a), complete, vectors)
+    return primitives.qr(_wide(a), complete, vectors, long_chains)
 
 
 def eigh(a: A, *, vectors: bool = True) -> tuple[A, Any]:
@@ -88,6 +90,27 @@ def pinv(a: A, rtol: Operand, atol: Operand = 0.0, *, hermitian: bool = False) -
     return primitives.matmul(scaled, u.swapaxes(-1, -2))
 
 
+def column_products(a: A, b: Array) -> A:
+    """a^T b for float64, as the sum of products over short blocks of rows.
+
+    One product's chains would be thousands of terms long, and err twenty times as much as LAPACK's. A block
+    is no shorter than a is wide, so that the blocks' products take no more memory than b.
+    """
+    rows, size = a.shape[-2], larger(a.shape[-1], _SHORT_BLOCK)
+    count = rows // size
+    if isinstance(count, int) and count == 0:  # the same bits, sooner
+        return primitives.matmul(a.swapaxes(-1, -2), b)
+
+    def parts(x: Array) -> tuple[Any, Any]:
+        whole = primitives.slice_axis(x, -2, 0, count * size, 1)
+        rest = primitives.slice_axis(x, -2, count * size, rows, 1)
+        return whole.reshape(*x.shape[:-2], count, size, x.shape[-1]), rest
+
+    blocks, rest = (primitives.matmul(x.swapaxes(-1, -2), y) for x, y in zip(parts(a), parts(b), strict=True))
+    total: A = primitives.add(primitives.sum(blocks, [-3]), rest)
+    return total
+
+
 def lstsq(a: A, b: Array, rtol: Operand, atol: Operand = 0.0) -> tuple[A, A, A]:
     """The shortest x that minimises |a x - b|, and a's rank and singular values. b is [..., m, columns].
 
@@ -102,7 +125,7 @@ def lstsq(a: A, b: Array, rtol: Operand, atol: Operand = 0.0) -> tuple[A, A, A]:
         b.shape[-2],
     )
     u, values, vh = svd(a)
-    along = primitives.matmul(u.swapaxes(-1, -2), _wide(b))
+    along = column_products(u, _wide(b))
     scaled = _over_kept(along, with_axis(values, -1), with_axis(_cutoff_of(values, rtol, atol), -1))
     return primitives.matmul(vh.swapaxes(-1, -2), scaled), rank(values, rtol, atol), values
 

@@ -61,6 +61,8 @@ _SPECTRAL: dict[str, Recipe] = {
     "long_sums": lambda x: [
         spectral.svd(x(1601, 3)),
         spectral.qr(x(1601, 3)),
+        spectral.qr(x(1601, 3), long_chains=True),
+        spectral.lstsq(x(2601, 3), x(2601, 2), 1e-14),
         spectral.eigh(x(135, 135), vectors=False),
     ],
     "least_squares": _least_squares,

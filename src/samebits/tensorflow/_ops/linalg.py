@@ -129,7 +129,7 @@ def _by_normal_equations(a: A, b: Array, penalty: Array) -> A:
     """Of the smaller side. So this branches on sizes, and runs on the host where those are open."""
     is_wide = bool(a.shape[-2] < a.shape[-1])
     tall = _turned(a, is_wide)
-    gram = primitives.matmul(_turned(tall), tall)
+    gram = spectral.column_products(tall, tall)
     lower, _ = solving.cholesky(_plus_multiple(gram, solving.identity(gram, gram.shape[-1]), penalty))
     _require_none(
         _is_not_positive(solving.diagonal(lower)),
@@ -139,7 +139,7 @@ def _by_normal_equations(a: A, b: Array, penalty: Array) -> A:
     )
     if is_wide:
         return primitives.matmul(tall, solving.cholesky_solve(lower, b))
-    return solving.cholesky_solve(lower, primitives.matmul(_turned(tall), b))
+    return solving.cholesky_solve(lower, spectral.column_products(tall, b))
 
 
 @_in_float64("MatrixSolveLs")

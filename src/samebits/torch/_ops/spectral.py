@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from samebits._ops import primitives, spectral
+from samebits.torch import _internals
 from samebits.torch._bridge import FLOATS
 from samebits.torch._devices import upload
 from samebits.torch._ops.matrices import by_columns, by_rows, check_matrices, holds_vectors, status
@@ -22,7 +23,7 @@ def qr(a: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
         raise ValueError(
             f"expected matrices and mode 'reduced', 'complete' or 'r', not {list(a.shape)} and {mode!r}"
         )
-    q, r = spectral.qr(a, complete=mode == "complete", vectors=mode != "r")
+    q, r = spectral.qr(a, complete=mode == "complete", vectors=mode != "r", long_chains=True)
     dtype = FLOATS[a.dtype]
     return a.new_empty(0) if q is None else primitives.convert(q, dtype), primitives.convert(r, dtype)
 
@@ -60,7 +61,9 @@ def ormqr(packed: Tensor, tau: Tensor, x: Tensor, left: bool = True, transpose: 
     steps = range(tau.shape[-1])
     for j in steps if transpose == left else reversed(steps):
         block, direction = y[..., j:, :], directions[..., j:, j : j + 1]
-        block.addcmul_(direction * weights[..., j], direction.mT @ block, value=-1)
+        with _internals.no_dispatch_modes():
+            along = spectral.column_products(direction, block)
+        block.addcmul_(direction * weights[..., j], along, value=-1)
     return by_columns(y if left else y.mT, x.dtype)
 
 
@@ -142,7 +145,7 @@ def lstsq(a: Tensor, b: Tensor, rcond: float | None = None, driver: str | None =
         rcond = 0.0
     elif rcond is None:
         rcond = _default_tolerance(a)
-    elif rcond < 0:  # LAPACK's way to ask for the unit roundoff
+    elif rcond < 0 or (driver == "gelsd" and not 0 < rcond < 1):  # LAPACK's ways to ask for one roundoff
         rcond = torch.finfo(a.dtype).eps / 2
     x, rank, values = spectral.lstsq(a, b, rcond)
     _check_finite(values, "linalg.svd")
