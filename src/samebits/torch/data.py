@@ -1,9 +1,7 @@
 """An input pipeline that tells each example its id and its step, and resumes at any world size."""
 
-import random
 import reprlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +12,7 @@ from torch.utils.data import default_collate
 from samebits.random import Stream
 from samebits.random._arguments import checked_step, integer
 from samebits.torch._block import invariant
-from samebits.torch._state import state
+from samebits.torch._generators import generators_kept, seed_generators
 
 __all__ = ["Batch", "Dataset", "Example", "Sampler", "collate"]
 
@@ -160,16 +158,13 @@ class Dataset(torch.utils.data.Dataset[Example]):
         """A loader calls this with what its batch sampler yields."""
         if not isinstance(batch, Batch):
             raise TypeError(_NEEDS_STEP)
-        with _global_generators_kept(), self._block:
+        with generators_kept(), self._block:
             examples = _Examples(self._load(row, batch.step) for row in batch)
         examples.step = batch.step
         return examples
 
     def _load(self, row: int, step: int) -> Example:
-        words = self._stream.bits("samebits.dataset", (1, 6), step=step, rows=[row], dtype="uint64")[0]
-        torch.default_generator.manual_seed(int(words[0]))
-        random.seed(int(words[1]))
-        np.random.seed(words[2:].view(np.uint32))
+        seed_generators(self._stream, "samebits.dataset", step, row)
         data = self._dataset[row]
         return Example(row, step, data if self._transform is None else self._transform(data, row, step))
 
@@ -183,17 +178,3 @@ def collate(examples: list[Example], collate_fn: Callable[[list[Any]], Any] = de
     step = examples.step if isinstance(examples, _Examples) else examples[0].step
     ids = torch.tensor([example.id for example in examples], dtype=torch.int64, device="cpu")
     return Example(ids, step, collate_fn([example.data for example in examples]) if examples else None)
-
-
-@contextmanager
-def _global_generators_kept() -> Iterator[None]:
-    """Also sets aside an open `seeded` block, which only a forked worker would inherit."""
-    saved = torch.get_rng_state(), np.random.get_state(), random.getstate(), state.noise
-    state.noise = None
-    try:
-        yield
-    finally:
-        torch.set_rng_state(saved[0])
-        np.random.set_state(saved[1])
-        random.setstate(saved[2])
-        state.noise = saved[3]

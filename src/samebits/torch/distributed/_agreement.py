@@ -22,25 +22,37 @@ _ADVICE = {
 }
 
 
-def together(
-    peers: Peers, function: str, prepare: Callable[[], Work], compute: Callable[[Work], Any]
-) -> tuple[Work, list[Any]]:
-    """Each rank's compute(prepare()), as JSON. If any rank fails, or two disagree, every rank raises."""
+def from_all(peers: Peers, compute: Callable[[], Any]) -> list[Any]:
+    """Each rank's compute(), as JSON. If any rank fails, every rank raises."""
     try:
-        work = prepare()
-        terms = _terms(function, work, peers) if peers.others else {}
-        report = {"terms": terms, "result": compute(work)}
-        work.model.refuse_changes()
+        value = compute()
     except Exception as error:
         try:
             peers.gather({"error": f"{type(error).__name__}: {error}"[:2000]})
         except RuntimeError as loss:
             error.add_note(str(loss))
         raise
-    reports = peers.gather(report)
+    reports = peers.gather({"value": value})
     for rank, other in enumerate(reports):
         if "error" in other:
             raise RuntimeError(f"rank {rank} failed with {other['error']}")
+    return [other["value"] for other in reports]
+
+
+def together(
+    peers: Peers, function: str, prepare: Callable[[], Work], compute: Callable[[Work], Any]
+) -> tuple[Work, list[Any]]:
+    """Each rank's compute(prepare()), as JSON. If any rank fails, or two disagree, every rank raises."""
+    works: list[Work] = []
+
+    def report() -> dict[str, Any]:
+        works.append(work := prepare())
+        terms = _terms(function, work, peers) if peers.others else {}
+        result = compute(work)
+        work.model.refuse_changes()
+        return {"terms": terms, "result": result}
+
+    reports = from_all(peers, report)
     for rank, other in enumerate(reports):
         for what, first in reports[0]["terms"].items():
             if other["terms"][what] != first:
@@ -48,7 +60,7 @@ def together(
                     f"the ranks disagree about {what}: rank 0 has {first}, and rank {rank} has "
                     f"{other['terms'][what]}. {_ADVICE[what]}."
                 )
-    return work, [other["result"] for other in reports]
+    return works[0], [other["result"] for other in reports]
 
 
 def _terms(function: str, work: Work, peers: Peers) -> dict[str, Any]:

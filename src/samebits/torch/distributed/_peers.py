@@ -1,6 +1,7 @@
 """Bytes between ranks. Everything goes from one rank straight to another, so that a failure has a name."""
 
 import json
+import pickle
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -112,6 +113,16 @@ class Peers:
             value if rank == self.rank else json.loads((heads[rank] + tails[rank])[_LENGTH : ends[rank]])
             for rank in range(self.size)
         ]
+
+    def gather_objects(self, value: Any) -> list[Any]:
+        """Every rank's value, pickled. For tensors whose shapes the other ranks do not know."""
+        if not self.others:
+            return [value]
+        with no_modes():
+            own = bytearray(pickle.dumps(value))
+            parts = [bytearray(size) for size in self.gather(len(own))]
+            self.exchange(lambda _: _views(own), lambda peer: _views(parts[peer]))
+            return [value if rank == self.rank else pickle.loads(part) for rank, part in enumerate(parts)]
 
 
 def _views(data: bytearray) -> list[Tensor]:
