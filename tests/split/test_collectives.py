@@ -61,7 +61,7 @@ def _job():
         lambda: dist.reduce_scatter(x, [x, x]),
         lambda: functional.all_reduce(x, "sum", dist.group.WORLD),
     ):
-        with sbt.invariant(), pytest.raises(sb.UnsupportedError, match="combines floats.*all_gather"):
+        with sbt.invariant(), pytest.raises(sb.UnsupportedError, match=r"combines floats.*all_gather"):
             call()
 
     with sbt.invariant(allow=["c10d.allreduce_", "c10d.broadcast_"]) as block:
