@@ -5,12 +5,13 @@ BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 
 PYTEST := "$(BIN)/python" -m pytest
+TORCH_TESTS := tests/coverage tests/pytorch tests/split
 CXX_FILES := $(shell find native tests/native tests/cuda benchmarks -name third_party -prune -o \( -name '*.cpp' -o -name '*.h' \) -print)
 BUILT := $(VENV)/.built
 FOR_TESTS := $(BUILT) $(VENV)/.test-packages
 FOR_LINT := $(VENV)/.lint-packages
 
-.PHONY: demo install test test-main test-tf test-native test-cuda test-install test-install-all test-slow
+.PHONY: demo install test test-main test-torch test-tf test-native test-cuda test-install test-install-all test-slow
 .PHONY: gpu bench lint lint-python lint-native format clean
 
 demo: $(BUILT)
@@ -18,10 +19,14 @@ demo: $(BUILT)
 
 install: $(FOR_TESTS) $(FOR_LINT)
 
-test: test-main test-native test-cuda test-tf test-install
+# The longest first, so that two jobs end together.
+test: test-main test-torch test-native test-tf test-cuda test-install
 
 test-main: $(FOR_TESTS)
-	$(PYTEST) --ignore=tests/tf --ignore=tests/native --ignore=tests/cuda --ignore=tests/install
+	$(PYTEST) $(addprefix --ignore=,$(TORCH_TESTS) tests/tf tests/native tests/cuda tests/install)
+
+test-torch: $(FOR_TESTS)
+	$(PYTEST) $(TORCH_TESTS)
 
 test-native: $(FOR_TESTS)
 	$(PYTEST) tests/native
