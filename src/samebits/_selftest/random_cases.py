@@ -10,6 +10,7 @@ from samebits._selftest.case import Case, Recipe, family
 from samebits._selftest.inputs import FULL_FLOATS, Inputs
 from samebits.random import Stream
 from samebits.random._draw import Draw
+from samebits.random._tokens import draw_token
 
 _STREAM = Stream(2024)
 _SHAPES = [(), (1,), (1031,), (67, 1), (37, 259), (3, 5, 2, 19)]
@@ -58,11 +59,18 @@ _FLOAT_DRAWS: dict[str, Recipe] = {
     "array_parameters": _array_parameters,
 }
 
+def _tokens(x: Inputs) -> Any:
+    weights = x.indices(9, 1031) * 0.25
+    requests = [(seed, position, copy) for seed in (7, -1, 2**70) for position in (1, 40) for copy in (0, 3)]
+    return np.array([draw_token(weights, *request) for request in requests], np.int64)
+
+
 _INTEGER_DRAWS: dict[str, Recipe] = {
     "integers": partial(_in_every_shape, "integers", low=-3, high=1000),
     "integers_redrawn": partial(_in_every_shape, "integers", low=-(2**62), high=2**62 + 1),
     "categorical": partial(_in_every_shape, "categorical", weights=[0.1, 0, 3, 0.7, 0]),
     "permutation": partial(_in_every_shape, "permutation"),
+    "tokens": _tokens,
     "without_replacement": lambda x: _seeded_draw(x).without_replacement(x.indices(9, 5, 67) * 0.25, 11),
 }
 

@@ -1,5 +1,7 @@
 """Hugging Face's training and sampling, with results that follow neither the batch nor the world size."""
 
+from typing import TYPE_CHECKING
+
 from samebits._support import extras as _extras
 
 with _extras.needs("transformers", "samebits.transformers"):
@@ -8,9 +10,13 @@ with _extras.needs("transformers", "samebits.transformers"):
 
 from samebits._support.lazy import lazy_names
 
+if TYPE_CHECKING:
+    from samebits.transformers._generate import generate
+
 # Each name loads on first use, so that only the trainer needs accelerate.
 __getattr__, __dir__ = lazy_names(
     __name__,
+    generate="_generate:generate",
 )
 
-__all__: list[str] = []
+__all__ = ["generate"]

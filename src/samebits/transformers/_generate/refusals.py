@@ -1,0 +1,107 @@
+"""What would let a request's text follow its batch, or torch's generator."""
+
+from typing import Any
+
+import torch
+import transformers
+
+from samebits._support.errors import UnsupportedError
+from samebits.transformers._generate.arguments import Arguments
+
+_ASSISTED = "assisted decoding draws for tokens that it then rejects"
+
+# For each setting: the values that leave it off, and why no other can hold.
+_SETTINGS: dict[str, tuple[tuple[Any, ...], str]] = {
+    "num_beams": ((1,), "beam search and beam sampling choose among whole sequences, and cannot be resumed"),
+    "assistant_model": ((), _ASSISTED),
+    "prompt_lookup_num_tokens": ((), _ASSISTED),
+    "assistant_early_exit": ((), _ASSISTED),
+    "guidance_scale": ((1,), "guidance keeps a second sequence, which a resumed request has lost"),
+    "token_healing": ((False,), "it rewrites and pads the prompts"),
+    "custom_generate": ((), "another loop makes its own draws"),
+}
+
+# These hold something for each row of a batch. For each: the setting that makes one for each request.
+_BATCH_PROCESSORS = {
+    "PrefixConstrainedLogitsProcessor": "prefix_allowed_tokens_fn",
+    "EncoderRepetitionPenaltyLogitsProcessor": "encoder_repetition_penalty",
+    "EncoderNoRepeatNGramLogitsProcessor": "encoder_no_repeat_ngram_size",
+}
+
+
+def check_call(arguments: Arguments) -> None:
+    for name, (off, reason) in _SETTINGS.items():
+        if (value := arguments.setting(name)) is not None and value not in off:
+            way_out = f"pass {name}={off[0] if off else None}"
+            raise UnsupportedError(f"generate does not take {name}: {reason}; {way_out}")
+    if (cache := arguments.setting("cache_implementation")) in ("paged", "quantized"):
+        raise UnsupportedError(f"generate does not take cache_implementation={cache!r}; use the default cache")
+    for processor in arguments.given.get("logits_processor") or ():
+        for name, setting in _BATCH_PROCESSORS.items():
+            if isinstance(processor, getattr(transformers, name)):
+                raise UnsupportedError(f"generate cannot split a {name} among requests; pass {setting}")
+    _check_dropout(arguments.model)
+    if arguments.mask is not None:
+        _check_padding(arguments.model, arguments.mask != 0, is_encoders=arguments.is_encoder_decoder)
+    if (mask := arguments.given.get("decoder_attention_mask")) is not None:
+        _check_padding(arguments.model, mask != 0, is_encoders=False)
+
+
+def _check_dropout(model: Any) -> None:
+    for path, module in model.named_modules():
+        if not module.training:
+            continue
+        rates = [x for name, x in vars(module).items() if "drop" in name or "jitter" in name]
+        rates += [module.p] if isinstance(module, torch.nn.modules.dropout._DropoutNd) else []
+        # Layer drop draws even at a rate of 0.
+        if hasattr(module, "layerdrop") or any(isinstance(rate, float) and rate > 0 for rate in rates):
+            raise UnsupportedError(
+                f"{path or 'the model'} is in training mode, where its dropout draws from torch's generator; "
+                "call model.eval() before generate"
+            )
+
+
+def has_gaps(real: torch.Tensor) -> bool:
+    """Whether a row has masked steps between its tokens."""
+    starts = real[:, 0].long() + (real[:, 1:] & ~real[:, :-1]).sum(1)
+    return bool((starts > 1).any())
+
+
+def _check_padding(model: Any, real: torch.Tensor, is_encoders: bool) -> None:
+    if not is_encoders and not real[:, -1].all():
+        raise UnsupportedError(
+            "generate cannot go on from a prompt that is padded on the right; "
+            'give the tokenizer padding_side="left"'
+        )
+    if has_gaps(real):
+        raise UnsupportedError(
+            "attention_mask has a gap between tokens, which would move this model's results; "
+            "put all of a prompt's padding at one end"
+        )
+    # Encoder-decoders get no position ids, so only those with T5's relative positions can start late.
+    is_absolute = not hasattr(model.config, "relative_attention_num_buckets")
+    if model.config.is_encoder_decoder and is_absolute and not real[:, 0].all():
+        way_out = (
+            "pad the encoder's input on the right"
+            if is_encoders
+            else "batch only requests whose decoder_input_ids are equally long"
+        )
+        raise UnsupportedError(f"{type(model).__name__} counts left padding among its positions; {way_out}")
+
+
+def check_mode(config: Any) -> None:
+    if (mode := config.get_generation_mode().value) not in ("sample", "greedy_search"):
+        raise UnsupportedError(f"generate samples or decodes greedily; leave out the settings for {mode}")
+
+
+def check_room(model_kwargs: dict[str, Any]) -> None:
+    """For a batch whose padded rows run past the width that transformers planned for."""
+    if any(getattr(value, "is_compileable", False) for value in model_kwargs.values()):
+        raise UnsupportedError("a static cache counts padding towards max_length; give max_new_tokens")
+
+
+def own_loop(model: Any) -> UnsupportedError:
+    return UnsupportedError(
+        f"{type(model).__name__} generates in a loop of its own, which generate cannot seed; "
+        "call the model's own generate inside samebits.torch.seeded"
+    )
