@@ -33,7 +33,13 @@ def llama():
 @cache
 def translator(kind):
     torch.manual_seed(0)
-    common = dict(vocab_size=WORDS, d_model=16, pad_token_id=PAD, eos_token_id=None, decoder_start_token_id=1)
+    common = {
+        "vocab_size": WORDS,
+        "d_model": 16,
+        "pad_token_id": PAD,
+        "eos_token_id": None,
+        "decoder_start_token_id": 1,
+    }
     if kind == "t5":
         config = transformers.T5Config(d_kv=8, d_ff=16, num_layers=1, num_heads=2, **common)
     else:
@@ -60,7 +66,9 @@ def texts(prompts, seeds, model=None, **options):
     """The new tokens."""
     batch = padded(prompts)
     options = options if "max_length" in options else {"max_new_tokens": 8} | options
-    return generate(model or llama(), seeds=seeds, **batch, **options)[:, batch["input_ids"].shape[1] :].tolist()
+    return generate(model or llama(), seeds=seeds, **batch, **options)[
+        :, batch["input_ids"].shape[1] :
+    ].tolist()
 
 
 def assert_as_alone(together, alone):
@@ -87,7 +95,11 @@ class EveryThird:
         {"min_length": 6, "eos_token_id": EOS, "sequence_bias": [[[EOS], 9.0]]},
         {"max_length": 9, "forced_eos_token_id": EOS},
         {"min_new_tokens": 2, "eos_token_id": EOS, "exponential_decay_length_penalty": (1, 2.0)},
-        {"logits_processor": [EveryThird()], "begin_suppress_tokens": [3, 4], "bad_words_ids": [[PAD, 12, 5]]},
+        {
+            "logits_processor": [EveryThird()],
+            "begin_suppress_tokens": [3, 4],
+            "bad_words_ids": [[PAD, 12, 5]],
+        },
         {"do_sample": False, "encoder_repetition_penalty": 2.0},
     ],
     ids=lambda options: next(iter(options)),
@@ -124,7 +136,9 @@ def test_tokens_are_the_defined_draws_from_the_whole_sequences_logits(prompts, s
         with sbt.invariant(), torch.no_grad():
             weights = llama()(torch.tensor([prompt + text])).logits[0].softmax(-1).tolist()
         for position, token in enumerate(text, len(prompt)):
-            assert token == streams.categorical((own, "samebits.generate", position, 0), [0], weights[position - 1])
+            assert token == streams.categorical(
+                (own, "samebits.generate", position, 0), [0], weights[position - 1]
+            )
 
 
 def test_the_draws_follow_the_softmax():
@@ -142,7 +156,12 @@ def test_the_draws_follow_the_softmax():
 
 
 def test_it_returns_what_transformers_returns_and_leaves_the_generator():
-    options = dict(max_new_tokens=3, return_dict_in_generate=True, output_scores=True, output_logits=True)
+    options = {
+        "max_new_tokens": 3,
+        "return_dict_in_generate": True,
+        "output_scores": True,
+        "output_logits": True,
+    }
     options |= dict(padded(PROMPTS), top_k=1, do_sample=True, suppress_tokens=[4])
     before = torch.get_rng_state()
     ours = generate(llama(), seeds=SEEDS, **options)
@@ -232,7 +251,10 @@ def test_encoder_decoders(kind):
 
     whole = run([0, 1, 2])
     assert run([1]) == whole[1:2] != whole[2:]
-    assert run([2, 1], 3, decoder_input_ids=torch.tensor([whole[2][:4], whole[1][:4]])) == [whole[2], whole[1]]
+    assert run([2, 1], 3, decoder_input_ids=torch.tensor([whole[2][:4], whole[1][:4]])) == [
+        whole[2],
+        whole[1],
+    ]
     uneven = {f"decoder_{name}": x for name, x in padded([whole[2][:4], whole[1][:2]]).items()}
     if kind == "bart":
         with pytest.raises(UnsupportedError, match="equally long"):
@@ -259,7 +281,11 @@ class Locked:
         (padded(PROMPTS, "right"), UnsupportedError, "padding_side"),
         ({"logits_processor": [Locked()]}, UnsupportedError, "cannot copy Locked"),
         ({"logits_processor": [lambda ids, scores: scores * torch.nan]}, ValueError, "row 0 .* position 7"),
-        ({"logits_processor": [lambda ids, scores: scores.repeat(3, 1)]}, ValueError, "one request at a time"),
+        (
+            {"logits_processor": [lambda ids, scores: scores.repeat(3, 1)]},
+            ValueError,
+            "one request at a time",
+        ),
         ({"attention_mask": None}, ValueError, "give attention_mask"),
         ({"attention_mask": torch.zeros(3, 7)}, ValueError, "a token in each row"),
         ({"attention_mask": torch.ones(3, 2)}, ValueError, r"shape \(3, 7\)"),

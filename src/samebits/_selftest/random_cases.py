@@ -59,6 +59,7 @@ _FLOAT_DRAWS: dict[str, Recipe] = {
     "array_parameters": _array_parameters,
 }
 
+
 def _tokens(x: Inputs) -> Any:
     weights = x.indices(9, 1031) * 0.25
     requests = [(seed, position, copy) for seed in (7, -1, 2**70) for position in (1, 40) for copy in (0, 3)]

@@ -44,7 +44,7 @@ body.samebits { margin: 1.5rem auto; }
 def _tone(kind: str) -> str:
     if kind in NOTE_KINDS:
         return "note"
-    return "rounding" if kind in ("length", "batch", "position", "padding") else "alarm"
+    return "rounding" if kind in ("length", "batch", "position", "padding", "cache", "prefill") else "alarm"
 
 
 def _card(finding: Finding) -> str:

@@ -18,6 +18,7 @@ from samebits.torch._state import OpenBlock, state
 _M = TypeVar("_M", bound=Callable[..., Any])
 
 _ORIGINAL = "_samebits_original"
+_BLOCK = "_samebits_block"
 
 _CACHED_FUNCTION = type(cache(len))
 _METHOD_DECORATORS = (_CACHED_FUNCTION, partialmethod, singledispatchmethod)
@@ -77,6 +78,11 @@ def is_wrapped(model: Module) -> bool:
     return hasattr(type(model), _ORIGINAL)
 
 
+def block_of(model: Module) -> WrapBlock | None:
+    """The one that a wrapped model's calls enter."""
+    return getattr(type(model), _BLOCK, None)
+
+
 def wrap_in(block_for: Callable[[Any], WrapBlock], model: _M, caller: str) -> _M:
     if not callable(model) or isinstance(model, type):
         raise TypeError(f"{caller} takes a torch module or a function, not {model!r}")
@@ -99,6 +105,7 @@ def _subclass(base: type[Module], original: Module, block: WrapBlock) -> type[Mo
         "__deepcopy__": None,  # so that copying goes through __reduce_ex__
         "__prepare_scriptable__": _refuse_scripting,
         _ORIGINAL: (original,),
+        _BLOCK: block,
         **_entry_points(base, original, block),
         **_class_methods(base),
     }

@@ -8,7 +8,13 @@ from samebits._audit.check._huge import probe_huge
 from samebits._audit.check._layout import probe_layout
 from samebits._audit.experiments.batches import Subject
 from samebits._audit.experiments.locating import findings_with_ops
-from samebits._audit.experiments.models import is_onnx, keeping_state
+from samebits._audit.experiments.models import (
+    LANGUAGE_TESTS,
+    hides_language_model,
+    is_language_model,
+    is_onnx,
+    keeping_state,
+)
 from samebits._audit.experiments.padding import prepare, vary_all
 from samebits._support.wording import count
 from samebits.reports import Report
@@ -34,7 +40,16 @@ def check(
     array, or its key in `x`. `huge` adds one batch of more than 2^31 elements.
 
     `fn` may be a `.onnx` file or a session of ours, with a feed for `x`. Findings then name the node.
+
+    A causal language model from transformers is also run with left padding, from its cache and in chunks.
     """
+    return check_with(fn, fn, x, axis=axis, mask=mask, lengths=lengths, huge=huge)
+
+
+def check_with(
+    fn: Any, whole: Any, x: Any, *, axis: int, huge: bool, mask: Any = None, lengths: Any = None
+) -> Report:
+    """`whole` is the model of which `fn` runs a part, such as all but the head, or else `fn` itself."""
     report, tracer = Report("check"), None
     model: Any = fn
     if is_onnx(fn):
@@ -54,6 +69,12 @@ def check(
             report.findings = findings_with_ops(tracer, subject, variations, padding)
         else:
             report.findings = [case.finding() for case in variations.smallest_cases()]
+        if is_language_model(whole):
+            from samebits._audit.check._language import probe_language
+
+            probe_language(whole, inputs, marks, report)
+        elif not tracer and hides_language_model(fn):
+            report.unchecked.append(f"{LANGUAGE_TESTS}: give check the language model itself.")
         if huge:
             report.findings += probe_huge(subject, variations)
         else:

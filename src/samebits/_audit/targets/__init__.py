@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from samebits._audit.check import check
+from samebits._audit.check import check_with
 from samebits._audit.snoop import snoop
 from samebits._audit.tables.names import find_column
 from samebits._audit.tables.reader import read
@@ -40,7 +40,7 @@ def check_target(
 ) -> Report:
     notes: list[str] = []
     with _examining(name, invariant, notes) as noted:
-        target = load_target(name, invariant, source.dtype)
+        target = load_target(name, invariant, source.dtype, with_head=True)
         x, padding = load_batch(source, target, notes), {}
         for role, path in (("mask", mask), ("lengths", lengths)):
             if path:
@@ -49,7 +49,8 @@ def check_target(
                 padding[role] = marks if target.framework == "onnx" else as_tensor(marks, target)
         if target.framework == "onnx" and "attention_mask" in x and len(padding) == 1:
             x, padding = feeds.masked(x, target.model.inputs, **padding), {"mask": "attention_mask"}
-        return noted(check(target.call, x, axis=source.axis, huge=huge, **padding))
+        whole = target.call if target.language_model is None else target.language_model
+        return noted(check_with(target.call, whole, x, axis=source.axis, huge=huge, **padding))
 
 
 def locate_target(name: str, invariant: bool, source: Source) -> Report:

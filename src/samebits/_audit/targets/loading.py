@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from samebits._audit.experiments.models import is_onnx
+from samebits._audit.experiments.models import is_language_model, is_onnx
 from samebits._audit.experiments.nested import library, rebuild
 from samebits._support.errors import UnsupportedError
 from samebits._support.extras import needs
@@ -26,6 +26,7 @@ class Target(NamedTuple):
     model: Any = None  # where it came from a model file
     tokenizer: Any = None
     extractor: Any = None  # turns sound into a speech model's input
+    language_model: Any = None  # a causal one, with its head if it has one. `call` leaves the head out
 
     @property
     def input_name(self) -> str | None:
@@ -142,7 +143,18 @@ def _extractor(name: str) -> Any:
         return None
 
 
-def _from_hub(name: str, dtype: str | None) -> Target:
+def _with_causal_head(name: str) -> Any:
+    """None unless the checkpoint is that of a causal language model."""
+    import transformers
+
+    config = transformers.AutoConfig.from_pretrained(name)
+    heads = transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    if type(config) not in heads or heads[type(config)].__name__ not in (config.architectures or ()):
+        return None
+    return transformers.AutoModelForCausalLM.from_pretrained(name).eval()
+
+
+def _from_hub(name: str, dtype: str | None, with_head: bool) -> Target:
     is_file = Path(name).exists() or name.endswith((".pt", ".pth", ".ckpt", ".safetensors"))
     if not Path(name).is_dir() and (is_file or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name)):
         raise ValueError(
@@ -153,8 +165,16 @@ def _from_hub(name: str, dtype: str | None) -> Target:
         import transformers
 
     transformers.logging.disable_progress_bar()
-    model = transformers.AutoModel.from_pretrained(name).eval()
-    model = model.to(getattr(torch, dtype)) if dtype else model
+    whole = _with_causal_head(name) if with_head else None
+    if whole is not None and type(whole.base_model) is transformers.MODEL_MAPPING.get(
+        type(whole.config), None
+    ):
+        model = whole.base_model
+    else:
+        model = transformers.AutoModel.from_pretrained(name).eval()
+    whole = model if whole is None else whole
+    if dtype:
+        model, whole = model.to(getattr(torch, dtype)), whole.to(getattr(torch, dtype))
     takes = model.main_input_name
     if model.config.is_encoder_decoder:
         model = model.get_encoder()
@@ -163,11 +183,13 @@ def _from_hub(name: str, dtype: str | None) -> Target:
     call = torch.no_grad()(lambda *args, **kwargs: model(*args, **kwargs))
     if takes in SPEECH_INPUTS:  # its tokenizer, if it has one, is for its output
         return Target(call, "torch", model, extractor=_extractor(name))
-    return Target(call, "torch", model, _tokenizer(name))
+    return Target(
+        call, "torch", model, _tokenizer(name), language_model=whole if is_language_model(whole) else None
+    )
 
 
-def load_target(text: str, invariant: bool, dtype: str | None = None) -> Target:
-    """`dtype` is the type of floats that a model is to compute in."""
+def load_target(text: str, invariant: bool, dtype: str | None = None, with_head: bool = False) -> Target:
+    """`dtype` is the type of floats that a model is to compute in. `with_head` also loads a causal head."""
     if is_onnx(text) and ".py:" not in text:  # it runs under samebits in any case
         return _from_onnx(text, dtype)
     path, _, name = text.rpartition(":")
@@ -178,7 +200,11 @@ def load_target(text: str, invariant: bool, dtype: str | None = None) -> Target:
         elif dtype and library(target.call) == "torch" and hasattr(target.call, "to"):
             target.call.to(getattr(sys.modules["torch"], dtype))
     else:
-        target = _from_keras(text, dtype) if text.endswith((".keras", ".h5")) else _from_hub(text, dtype)
+        target = (
+            _from_keras(text, dtype)
+            if text.endswith((".keras", ".h5"))
+            else _from_hub(text, dtype, with_head)
+        )
     if not invariant:
         return target
     if target.framework == "numpy":
@@ -187,6 +213,8 @@ def load_target(text: str, invariant: bool, dtype: str | None = None) -> Target:
             "and pass scikit-learn's estimators through samebits.sklearn.wrap"
         )
     front_end = importlib.import_module(f"samebits.{target.framework}")
+    if target.language_model is not None:
+        target = target._replace(language_model=front_end.wrap(target.language_model))
     return target._replace(
         call=(front_end.wrap if target.framework == "torch" else front_end.function)(target.call)
     )

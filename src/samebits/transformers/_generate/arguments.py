@@ -62,7 +62,9 @@ class Arguments:
         if not is_matrix or len(mask) != len(prompts) or mask.shape[1] < prompts.shape[1]:
             raise ValueError(f"attention_mask must be a tensor of shape {tuple(prompts.shape[:2])}")
         if not ((mask == 0) | (mask == 1)).all() or not mask.any(1).all():
-            raise ValueError("attention_mask must hold 0 at padding and 1 at tokens, with a token in each row")
+            raise ValueError(
+                "attention_mask must hold 0 at padding and 1 at tokens, with a token in each row"
+            )
         return mask
 
     def _may_be_padded(self, ids: torch.Tensor) -> bool:
@@ -70,7 +72,11 @@ class Arguments:
         ends = [] if eos is None else torch.as_tensor(eos).flatten().tolist()
         if pad is None and ends and not self.is_encoder_decoder:
             pad = ends[0]
-        if pad is None or not ids.shape[1] or (len(ids) == 1 and pad in (*ends, self.setting("bos_token_id"))):
+        if (
+            pad is None
+            or not ids.shape[1]
+            or (len(ids) == 1 and pad in (*ends, self.setting("bos_token_id")))
+        ):
             return False
         return bool((ids[:, [0, -1]] == pad).any())
 

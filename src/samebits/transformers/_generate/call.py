@@ -65,6 +65,7 @@ class _Decoder:
                 f"generate cannot give each request the logits processors that {type(model).__name__} adds; "
                 "call the model's own generate inside samebits.torch.seeded"
             )
+        refusals.warn_of_habits(model, max(request.start + request.budget for request in requests) - 1)
         width = input_ids.shape[1] + max(request.budget for request in requests)
         if width > generation_config.max_length:
             refusals.check_room(model_kwargs)

@@ -1,5 +1,6 @@
 """What would let a request's text follow its batch, or torch's generator."""
 
+import warnings
 from typing import Any
 
 import torch
@@ -7,6 +8,7 @@ import transformers
 
 from samebits._support.errors import UnsupportedError
 from samebits.transformers._generate.arguments import Arguments
+from samebits.transformers._habits import rotary_scalings, scans_in_chunks
 
 _ASSISTED = "assisted decoding draws for tokens that it then rejects"
 
@@ -35,7 +37,9 @@ def check_call(arguments: Arguments) -> None:
             way_out = f"pass {name}={off[0] if off else None}"
             raise UnsupportedError(f"generate does not take {name}: {reason}; {way_out}")
     if (cache := arguments.setting("cache_implementation")) in ("paged", "quantized"):
-        raise UnsupportedError(f"generate does not take cache_implementation={cache!r}; use the default cache")
+        raise UnsupportedError(
+            f"generate does not take cache_implementation={cache!r}; use the default cache"
+        )
     for processor in arguments.given.get("logits_processor") or ():
         for name, setting in _BATCH_PROCESSORS.items():
             if isinstance(processor, getattr(transformers, name)):
@@ -98,6 +102,22 @@ def check_room(model_kwargs: dict[str, Any]) -> None:
     """For a batch whose padded rows run past the width that transformers planned for."""
     if any(getattr(value, "is_compileable", False) for value in model_kwargs.values()):
         raise UnsupportedError("a static cache counts padding towards max_length; give max_new_tokens")
+
+
+def warn_of_habits(model: Any, longest: int) -> None:
+    """The draws still follow the seed, so the text is the same unless the logits move enough."""
+    scalings = [x for x in rotary_scalings(model.config.get_text_config()) if longest > x.limit]
+    if scalings:
+        habit = f"has {scalings[0].kind} rotary scaling, which changes past {scalings[0].limit:,} tokens"
+    elif any(map(scans_in_chunks, model.modules())):
+        habit = "scans in chunks"
+    else:
+        return
+    warnings.warn(
+        f"{type(model).__name__} {habit}. So its own code makes the logits, and at times the text, follow "
+        "the batch and the point at which a request is resumed; samebits.check shows by how much",
+        stacklevel=2,
+    )
 
 
 def own_loop(model: Any) -> UnsupportedError:

@@ -47,13 +47,19 @@ def split_requests(
             generation_config=own,
             input_ids_seq_length=prompt.shape[1],
             encoder_input_ids=_source(arguments, row // copies) if arguments.is_encoder_decoder else prompt,
-            prefix_allowed_tokens_fn=_for_prompt(arguments.given.get("prefix_allowed_tokens_fn"), row // copies),
-            logits_processor=LogitsProcessorList(map(_own_copy, arguments.given.get("logits_processor") or ())),
+            prefix_allowed_tokens_fn=_for_prompt(
+                arguments.given.get("prefix_allowed_tokens_fn"), row // copies
+            ),
+            logits_processor=LogitsProcessorList(
+                map(_own_copy, arguments.given.get("logits_processor") or ())
+            ),
             device=ids.device,
             model_kwargs={},
         )
         budget = own.max_length - prompt.shape[1]
-        requests.append(Request(seeds[row // sharing], row % sharing, prompt, start, budget, list(processors)))
+        requests.append(
+            Request(seeds[row // sharing], row % sharing, prompt, start, budget, list(processors))
+        )
     return requests
 
 
@@ -67,7 +73,9 @@ def _config_alone(model: Any, config: Any, arguments: Arguments, length: int, st
         own.max_length = limit - unseen
     else:
         own.max_length = length + _DEFAULT_NEW_TOKENS
-        own.max_length = min(own.max_length, getattr(model.config, "max_position_embeddings", None) or own.max_length)
+        own.max_length = min(
+            own.max_length, getattr(model.config, "max_position_embeddings", None) or own.max_length
+        )
     if config.min_new_tokens is not None:
         own.min_length = length + config.min_new_tokens
     elif least := arguments.setting("min_length"):

@@ -59,13 +59,17 @@ class Sampler:
     def choose(self, ids: Tensor, scores: Tensor) -> Tensor:
         """Scores whose largest in each row is at its next token."""
         if self._split:
-            rows = enumerate(scores.clone().split(1))  # a processor may write to them, and they are the logits
+            rows = enumerate(
+                scores.clone().split(1)
+            )  # a processor may write to them, and they are the logits
             scores = torch.cat([self._processed_alone(row, ids, own) for row, own in rows])
         for processor in self._shared:
             scores = processor(ids, scores)
         if self.scores is not None:
             self.scores += (scores,)
-        tokens = self._draw(scores, ids.shape[1] - self._width) if self._samples else scores.argmax(1).tolist()
+        tokens = (
+            self._draw(scores, ids.shape[1] - self._width) if self._samples else scores.argmax(1).tolist()
+        )
         if self._pad is None and any(self._ended) and not all(self._ended):
             raise ValueError("one request has ended before the others; give pad_token_id to fill its row")
         chosen = torch.tensor(tokens, device=scores.device)[:, None]
