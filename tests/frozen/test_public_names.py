@@ -52,9 +52,8 @@ def test_the_public_names_are_the_listed_ones():
 
 def test_a_new_module_name_attribute_or_variable_and_a_changed_default_are_seen(tmp_path):
     package = tmp_path / "samebits"
-    shutil.copytree(
-        Path(samebits.__file__).parent, package, ignore=shutil.ignore_patterns("torch", "tensorflow")
-    )
+    slow_to_import = shutil.ignore_patterns("torch", "tensorflow", "transformers", "lightning")
+    shutil.copytree(Path(samebits.__file__).parent, package, ignore=slow_to_import)
     shutil.copy(samebits._core.__file__, package)
     for name, text in PLANTED.items():
         with (package / name).open("a") as file:

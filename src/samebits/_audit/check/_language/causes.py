@@ -56,7 +56,7 @@ def explain(trials: Trials, outcome: Outcome) -> Cause:
             "", f"The cause is the model's own code, or a stock op that you allow: {', '.join(allowed)}."
         )
     path = next((key[0] for key in before if _part(before[key], after.get(key, {}))), None)
-    label, how = _habit(trials.decoder, path, outcome.way.kind)
+    label, how = _habit(trials.decoder, path, outcome)
     place = f", first in {path}" if path else ""
     return Cause(
         label, f"The model's own code is the cause{place}: {how}. No kernel can cure that.", path or None
@@ -75,8 +75,9 @@ def _part(a: dict[int, bytes], b: dict[int, bytes]) -> bool:
     return any(a[token] != b[token] for token in a.keys() & b.keys())
 
 
-def _habit(decoder: Decoder, path: str | None, kind: str) -> tuple[str, str]:
+def _habit(decoder: Decoder, path: str | None, outcome: Outcome) -> tuple[str, str]:
     """What the module that parts first is known to do."""
+    kind, is_large = outcome.way.kind, outcome.gap is not None and not outcome.gap.rounding
     module = None if path is None else decoder.inner.get_submodule(path)
     if "Rotary" in type(module).__name__ and (scalings := rotary_scalings(decoder.config)):
         how = f"its {scalings[0].kind} rotary scaling takes its frequencies from the longest sequence"
@@ -91,6 +92,8 @@ def _habit(decoder: Decoder, path: str | None, kind: str) -> tuple[str, str]:
             "counts padding",
             "it takes no position_ids, and padding moves its positions or enters its state",
         )
+    if kind == "prefill" and is_large and "Mamba" in type(module).__name__:
+        return "drops its state", "its scan over several tokens starts from zero, not from the cached state"
     if kind in ("cache", "prefill"):
         return "other formula", "it computes in another way when a call has fewer tokens, or follows a cache"
     return "own code", "it computes from more than the row's own tokens and their positions"
