@@ -2,6 +2,8 @@
 #include "cpu/drivers/attention.h"
 
 #include <cmath>
+#include <limits>
+#include <type_traits>
 
 #include "ops/families.h"
 #include "ops/rule.h"
@@ -110,11 +112,31 @@ struct Backward : AttentionRule<WithGradient> {
   void on_cuda(const Results& y) const { run(y, cuda::attention_backward); }
 };
 
+// As `Plain`, but each query has only the keys that it sees.
+template <class Plain>
+struct Masked : Plain {
+  using Plain::Plain;
+  double cutoff = this->optional_real("cutoff").value_or(-std::numeric_limits<double>::infinity());
+
+  void on_cpu(const Results& y) const {
+    this->with_problem([&](const Attention& problem) {
+      if constexpr (std::is_same_v<Plain, Forward>) {
+        masked_attention(problem, cutoff, y[0]);
+      } else {
+        masked_attention_backward(problem, cutoff, this->grad, y[0], y[1], y[2]);
+      }
+    });
+  }
+  void on_cuda(const Results&) const { fail(this->primitive.name, " runs only on the CPU"); }
+};
+
 }  // namespace
 
 Primitive define_attention(const char* name, bool with_log_sums) {
   return define<Forward>(name, with_log_sums);
 }
 Primitive define_attention_backward(const char* name) { return define<Backward>(name); }
+Primitive define_masked_attention(const char* name) { return define<Masked<Forward>>(name); }
+Primitive define_masked_attention_backward(const char* name) { return define<Masked<Backward>>(name); }
 
 }  // namespace sb::ops

@@ -65,6 +65,8 @@ Primitive define_row_order(const char* name);
 // attention.cpp
 Primitive define_attention(const char* name, bool with_log_sums);
 Primitive define_attention_backward(const char* name);
+Primitive define_masked_attention(const char* name);
+Primitive define_masked_attention_backward(const char* name);
 
 // recurrent.cpp
 Primitive define_recurrent(const char* name);

@@ -74,6 +74,8 @@ const std::vector<Primitive>& primitives() {
       define_attention("attention", /*with_log_sums=*/false),
       define_attention("attention_with_log_sums", /*with_log_sums=*/true),
       define_attention_backward("attention_backward"),
+      define_masked_attention("masked_attention"),
+      define_masked_attention_backward("masked_attention_backward"),
       define_recurrent("recurrent"),
       define_recurrent_backward("recurrent_backward"),
       define_convolution("convolution"),

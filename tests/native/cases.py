@@ -321,13 +321,23 @@ def attention(c):
     return Case("attention", **inputs, out=out, log_sums=c.maybe(dense(c.compute, rows)))
 
 
-def attention_backward(c):
+def attention_backward(c, name="attention_backward", **options):
     inputs = _attention_inputs(c)
     q, k, v = (inputs[name].shape for name in "qkv")
     if q[2] > 65536:  # the bindings refuse more queries
-        return attention_backward(c)
+        return attention_backward(c, name, **options)
     dq, dk, dv = (dense(c.dtype, [*q[:2], *shape[2:]]) for shape in (q, k, v))
-    return Case("attention_backward", **inputs, grad=c.array(*q[:3], v[3]), out=dq, dk=dk, dv=dv)
+    return Case(name, **inputs, **options, grad=c.array(*q[:3], v[3]), out=dq, dk=dk, dv=dv)
+
+
+def masked_attention(c):
+    inputs = _attention_inputs(c)
+    out = dense(c.dtype, [*inputs["q"].shape[:3], inputs["v"].shape[3]])
+    return Case("masked_attention", **inputs, cutoff=c.one_of([-0.5, -1e9]), out=out)
+
+
+def masked_attention_backward(c):
+    return attention_backward(c, "masked_attention_backward", cutoff=c.one_of([-0.5, -1e9]))
 
 
 def _layer(c):
@@ -640,7 +650,7 @@ FAMILIES += [
 FAMILIES += [standardise, pooling, scatter, random, adam, formula_on_short_rows]
 FAMILIES += [integer, compare, choose, convert, copy, gather, fold, extreme_position, argsort, integer_scan]
 FAMILIES += [lu, cholesky, solve_triangular, row_order, spectral]
-FAMILIES += [packed_matmul, packed_convolution, sparse_matmul]
+FAMILIES += [packed_matmul, packed_convolution, sparse_matmul, masked_attention, masked_attention_backward]
 
 
 @st.composite

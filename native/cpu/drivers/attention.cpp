@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cpu/drivers/attention_parts.h"
 #include "cpu/drivers/product.h"
 #include "cpu/drivers/rows.h"
 #include "cpu/runtime/isa.h"
@@ -11,21 +12,6 @@
 
 namespace sb {
 namespace {
-
-constexpr int64_t kQueryBlock = 96;
-constexpr int64_t kMostScores = 1 << 20;  // held by one thread, unless a few rows are more
-
-Matrix head_of(const View& x, int64_t batch, int64_t head) {
-  return x.matrix(batch * x.strides[0] + head * x.strides[1]);
-}
-
-Matrix some_rows(const Matrix& m, int64_t start, int64_t count) { return part(m, start, count, 0, m.cols); }
-
-int64_t query_block(const Attention& a) {
-  const int64_t queries = std::max<int64_t>(a.q.shape[2], 1);
-  const int64_t most = std::clamp<int64_t>(kMostScores / (a.k.shape[2] + 1), 1, a.causal ? kQueryBlock : 128);
-  return round_up(ceil_div(queries, ceil_div(queries, most)), kChains);
-}
 
 // The attention weights of one head, for one block of queries at a time.
 template <class T>
@@ -54,7 +40,7 @@ class Weights {
 
     k_.pack(some_rows(head_of(a_.q, batch, head), start, count), queries_.data(), depth_stride_);
     update(k_, Binary::multiply, queries_.data(), &query_scale_, 0, count * depth_stride_);
-    multiply_by_scaled_keys(scaled_queries, transposed(keys), weights);
+    multiply_scaled(k_, scaled_queries, transposed(keys), key_scale_, weights);
     for (int64_t i = 0; i < count; ++i) {
       T* row = &weights_[i * stride_];
       const int64_t n = a_.causal ? std::min(seen, start + i + 1) : seen;
@@ -65,19 +51,6 @@ class Weights {
       k_.unary[static_cast<int>(Unary::log)](&statistics.scale, log_sums + i, 1);
       log_sums[i] += statistics.centre;
     }
-  }
-
-  // c = a (b * key scale). Scaling while packing spares a copy of the keys.
-  void multiply_by_scaled_keys(const Matrix& a, const Matrix& b, const Matrix& c) const {
-    const auto pack = [&](int64_t row, int64_t rows, int64_t col, int64_t cols, T* to, int64_t width) {
-      k_.pack(part(b, row, rows, col, cols), to, width);
-      const int64_t whole = cols / width * width;
-      update(k_, Binary::multiply, to, &key_scale_, 0, rows * whole);
-      for (int64_t i = 0; i < rows && whole < cols; ++i) {
-        update(k_, Binary::multiply, to + rows * whole + i * width, &key_scale_, 0, cols - whole);
-      }
-    };
-    multiply<T>(k_, {.a = a, .b = b, .c = c, .pack_b = pack});
   }
 
   [[nodiscard]] T key_scale() const { return key_scale_; }
@@ -100,33 +73,6 @@ class Weights {
   int64_t depth_stride_, stride_;
   Scratch<T> queries_, weights_, mask_row_;
 };
-
-template <class T>
-double block_cycles(const Kernels<T>& k, const Attention& a, int64_t queries) {
-  return 500 + product_cycles(k, queries, a.k.shape[2], a.q.shape[3] + a.v.shape[3] + 32);
-}
-
-template <class T>
-void write_scaled(const Kernels<T>& k, const Matrix& from, T scale, const Matrix& to) {
-  for (int64_t i = 0; i < to.rows; ++i) {
-    T* row = static_cast<T*>(element(from, i, 0));
-    update(k, Binary::multiply, row, &scale, 0, to.cols);
-    k.write(row, element(to, i, 0), to.dtype, to.col_stride, to.cols);
-  }
-}
-
-// Turns the gradient of the weights p into that of the scores, p (dp - sum(dp p)), in place.
-template <class T>
-void softmax_backward(const Kernels<T>& k, const Matrix& p, T* dp) {
-  const Scratch<T> products(p.cols);
-  for (int64_t i = 0; i < p.rows && p.cols > 0; ++i, dp += p.cols) {
-    const auto* row = static_cast<const T*>(element(p, i, 0));
-    k.binary[static_cast<int>(Binary::multiply)](dp, 1, row, 1, products.data(), p.cols);
-    const T total = static_cast<T>(k.sum(products.data(), p.cols, Term::value, 0));
-    update(k, Binary::subtract, dp, &total, 0, p.cols);
-    update(k, Binary::multiply, dp, row, 1, p.cols);
-  }
-}
 
 }  // namespace
 
@@ -171,7 +117,7 @@ void attention_backward(const Attention& a, const View& grad, const View& dq, co
           multiply<T>(k, {d_out, transposed(w.values), ds});
           softmax_backward(k, w.weights, d_scores.data());
           const Matrix d_scaled = dense_matrix(d_queries.data(), count, depth, depth);
-          w.multiply_by_scaled_keys(ds, w.keys, d_scaled);
+          multiply_scaled(k, ds, w.keys, w.key_scale(), d_scaled);
           write_scaled(k, d_scaled, w.query_scale(), some_rows(head_of(dq, batch, head), start, count));
           d_keys.add(transposed(ds), w.scaled_queries);
           d_values.add(transposed(w.weights), d_out);

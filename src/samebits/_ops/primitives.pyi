@@ -237,6 +237,28 @@ def attention_backward(
 ) -> tuple[A, A, A]:
     """The gradients of q, k and v, each with as many heads as q."""
 
+def masked_attention(
+    q: A,
+    k: Array,
+    v: Array,
+    mask: Array | None = None,
+    causal: bool = False,
+    scale: float | None = None,
+    cutoff: float | None = None,
+) -> A:
+    """On the CPU. Each query leaves out the keys that are masked by False, -inf or a number up to `cutoff`."""
+
+def masked_attention_backward(
+    grad: A,
+    q: Array,
+    k: Array,
+    v: Array,
+    mask: Array | None = None,
+    causal: bool = False,
+    scale: float | None = None,
+    cutoff: float | None = None,
+) -> tuple[A, A, A]: ...
+
 def recurrent(
     x: Array,
     y: Array | None,

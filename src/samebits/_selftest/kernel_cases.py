@@ -252,6 +252,19 @@ _ATTENTION: dict[str, Recipe] = {
 }
 
 
+def _attended_with_gaps(x: Inputs) -> Any:
+    q, k, v, grad = x(1, 2, 101, 19), x(1, 1, 109, 19), x(1, 1, 109, 11), x(1, 2, 101, 11)
+    options: list[dict[str, Any]] = [
+        {"mask": x.flags(109), "causal": True},
+        {"mask": x.flags(101, 109) & (np.arange(101) > 0)[:, None], "scale": 0.3},
+        {"mask": x(2, 1, 109), "cutoff": -0.5},
+    ]
+    return [
+        (primitives.masked_attention(q, k, v, **each), primitives.masked_attention_backward(grad, q, k, v, **each))
+        for each in options
+    ]
+
+
 def _recurred(x: Inputs, gates: int, sizes: list[int], reverse: bool = False) -> Any:
     """A packed layer and its gradients. Four gates make an LSTM, and three a GRU."""
     rows, hidden = sizes[0], 19
@@ -329,6 +342,7 @@ CASES: list[Case] = [
     *family("convolution", _CONVOLUTION),
     *family("pooling", _POOLING),
     *family("attention", _ATTENTION),
+    *(case._replace(is_cpu_only=True) for case in family("attention", {"skip_masked": _attended_with_gaps})),
     *family("attention", {"long": lambda x: _attended(x, 263, 259, 1, causal=True)}, FULL_FLOATS),
     *family("recurrent", _RECURRENT),
     *family("scatter", _SCATTER),

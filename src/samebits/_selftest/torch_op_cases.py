@@ -11,6 +11,7 @@ import torch.nn.functional as F
 
 from samebits._selftest.case import Case, Recipe
 from samebits._selftest.inputs import FULL_FLOATS, Inputs
+from samebits.torch import invariant
 
 aten = torch.ops.aten
 
@@ -393,6 +394,15 @@ _FULL_PRECISION: dict[str, Recipe] = {
     "complex_tanh": lambda x: torch.complex(x(19), x(19)).tanh(),
 }
 
+
+def _skipping_masked(x: Inputs) -> Any:
+    """The fused route on grouped heads, and then the steps, which a mask with a gradient takes."""
+    q, k, v, seen = x(1, 4, 5, 19), x(1, 2, 23, 19), x(1, 2, 23, 19), x.flags(5, 23)
+    masks = seen, x(5, 23).masked_fill(~seen, torch.finfo(q.dtype).min)
+    with invariant(skip_masked=True):
+        return [F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True) for mask in masks]
+
+
 # Without a graph, common calls skip the dispatcher.
 _SHORTCUTS: dict[str, Recipe] = {
     name: torch.no_grad()(recipes[name])
@@ -414,6 +424,7 @@ CASES: list[Case] = [
     *with_gradients("elementary", _ELEMENTARY),
     *with_gradients("arithmetic", _ARITHMETIC),
     *with_gradients("matmul", _MATMUL),
+    *(case._replace(is_cpu_only=True) for case in with_gradients("matmul", {"skip_masked": _skipping_masked})),
     *with_gradients("recurrent", _RECURRENT),
     *with_gradients("reduce", _REDUCE),
     *with_gradients("norm", _NORM),

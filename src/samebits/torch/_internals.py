@@ -573,3 +573,23 @@ def recomputation_in(frame: FrameType) -> Recomputation | None:
         holder = steps.gi_frame and steps.gi_frame.f_locals.get("new_frame")
         return None if holder is None else Recomputation(holder, "recompute_fn")
     return None
+
+
+def open_checkpoints() -> list[Recomputation]:
+    return [found for frame in frames() if (found := recomputation_in(frame))]
+
+
+def is_recomputing() -> bool:
+    """Whether a checkpoint of torch's, of either kind, is running its function again."""
+    names = vars(torch.utils.checkpoint)
+    return any(f.f_globals is names and f.f_code.co_name in ("backward", "unpack_hook") for f in frames())
+
+
+def has_tangents() -> bool:
+    """Whether forward-mode differentiation is on."""
+    return forward_ad._current_level >= 0
+
+
+def as_plain_mask(mask: Any, device: torch.device) -> Any:
+    """torch's causal biases hold no values until they are asked."""
+    return mask._materialize(device) if type(mask).__module__ == "torch.nn.attention.bias" else mask

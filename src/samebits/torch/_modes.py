@@ -12,10 +12,11 @@ import samebits.torch._ops  # noqa: F401 (fills the table)
 from samebits._ops import runtime
 from samebits._ops.runtime import float_environment_is_standard
 from samebits._ops.table import NO_KERNEL, Unsupported
-from samebits.torch import _collectives, _cuda, _internals, _routes, _subclasses
+from samebits.torch import _collectives, _cuda, _internals, _routes, _skipping, _subclasses
 from samebits.torch._allow import is_allowed, run_if_allowed
 from samebits.torch._backward import GraphWatch
 from samebits.torch._internals import Op
+from samebits.torch._masked import ATTENTION_CALLS
 from samebits.torch._refusals import (
     FSDP_NAMESPACES,
     foreign_device,
@@ -204,6 +205,13 @@ class FunctionMode(TorchFunctionMode):
         if not float_environment_is_standard():  # as after set_flush_denormal inside the block
             with runtime.FloatEnvironment():
                 return self.__torch_function__(func, types, args, kwargs)
+        if func in ATTENTION_CALLS and _skipping.is_on():
+            _skipping.pass_to_checkpoints()
+            result = ATTENTION_CALLS[func](*args, **kwargs or _NO_KEYWORDS)
+            if result is not ORDINARY_ROUTE:
+                if torch.is_grad_enabled() and self._watch is not None:
+                    self._watch.note_wrappers(result)
+                return result
         result = try_shortcut(func, args, kwargs)
         if result is not ORDINARY_ROUTE:
             _took_shortcut = True

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from samebits._ops import primitives, reduce
 from samebits._ops.table import Handler, Unsupported
-from samebits.torch import _casts, _internals
+from samebits.torch import _casts, _internals, _skipping
 from samebits.torch._allow import is_allowed_here
 from samebits.torch._bridge import FLOATS
 from samebits.torch._ops import activation, norm, pooling, recurrent, spectral
@@ -101,6 +101,8 @@ def _mean(x: Tensor, /, dim: int, keepdim: bool = False) -> Tensor:
 
 
 def _softmax(x: Tensor, /, dim: int, *, _stacklevel: int = 3, dtype: torch.dtype | None = None) -> Tensor:
+    if _skipping.is_on():  # the ordinary route looks for attention that is spelled by hand
+        return ORDINARY_ROUTE
     return primitives.softmax(x, dim) if dtype is None or dtype is x.dtype else ORDINARY_ROUTE
 
 
@@ -174,6 +176,8 @@ def _attention(
     ):
         return ORDINARY_ROUTE
     if not torch.backends.cuda.flash_sdp_enabled() or not q.stride(-1) == k.stride(-1) == v.stride(-1) == 1:
+        return ORDINARY_ROUTE
+    if (attn_mask is not None or is_causal) and _skipping.is_on():
         return ORDINARY_ROUTE
     return primitives.attention(q, k, v, attn_mask, is_causal, scale)
 

@@ -9,7 +9,14 @@ from collections import Counter
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
+
+
+class Skipping(NamedTuple):
+    """Where a block with `skip_masked` was entered."""
+
+    node: Any  # of the backward pass that was running, or None
+    checkpoints: list[Any]  # those that were open, whose recomputation will enter the block again
 
 
 @dataclass(eq=False)
@@ -20,6 +27,7 @@ class OpenBlock:
     allowed: frozenset[str]
     stock_ops: Counter[str]
     remember_padding: bool = False
+    skipping: Skipping | None = None
     follows_work: bool = False  # onto the threads and tasks that start inside it
     modes: list[Any] = field(default_factory=list)  # those that have to stay on while it is open
     noise: Callable[..., Any] | None = None  # set by `seeded`, which takes over the random ops
@@ -42,7 +50,7 @@ class _ThreadState(threading.local):
         return [block for block in _entered.get() if block in self.blocks]
 
     def granting(self) -> list[OpenBlock]:
-        """Those whose `allow` and `remember_padding` apply.
+        """Those whose `allow`, `remember_padding` and `skip_masked` apply.
 
         Code with no block of its own is under the mode only for the thread's blocks, as a server's handlers
         are for the one that its start-up task holds open. So it gets their terms.

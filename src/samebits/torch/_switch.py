@@ -74,7 +74,7 @@ def end_block(block: OpenBlock, trace: TracebackType | None = None) -> None:
         for mode in block.modes:
             if mode in _environments:
                 mode.cover_backward()
-    block.modes, block.noise = [], None  # a context may hold the block for long
+    block.modes, block.noise, block.skipping = [], None, None  # a context may hold the block for long
 
 
 def _turn_off(ending: list[Any], used: list[Any]) -> None:

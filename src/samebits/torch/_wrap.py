@@ -27,13 +27,13 @@ _METHOD_DECORATORS = (_CACHED_FUNCTION, partialmethod, singledispatchmethod)
 class WrapBlock(invariant):
     """Also covers the threads and tasks that start inside it, and the models that a call hands back."""
 
-    def __init__(self, allow: Iterable[str], model: Any = None) -> None:
-        super().__init__(allow)
+    def __init__(self, allow: Iterable[str], model: Any = None, skip_masked: bool = False) -> None:
+        super().__init__(allow, skip_masked=skip_masked)
         self._model = model
         follow_threads()  # now, since the first call's arguments may hold a pool's bound `submit`
 
     def __reduce__(self) -> tuple[Any, ...]:  # a dataset that goes to a worker must not take the model along
-        return WrapBlock, (sorted(self._allowed),)
+        return self._with_options(WrapBlock), (sorted(self._allowed),)
 
     def module_call(self, base: type[Module]) -> Callable[..., Any]:
         """The wrapped model's `__call__`."""
@@ -41,7 +41,11 @@ class WrapBlock(invariant):
 
     def remake(self, model: Module) -> tuple[Any, ...]:
         """How a pickle wraps this model again."""
-        return wrap, (model, sorted(self._allowed))
+        return self._with_options(wrap), (model, sorted(self._allowed))
+
+    def _with_options(self, make: Callable[..., Any]) -> Callable[..., Any]:
+        """Without any, the pickle is one that earlier releases read too."""
+        return partial(make, skip_masked=True) if self._skip_masked else make
 
     def _prepare(self, entry: OpenBlock) -> None:
         entry.follows_work = True
@@ -59,10 +63,10 @@ class WrapBlock(invariant):
         return results.cover
 
     def _wrap_derived(self, result: Module) -> Module:
-        return result if is_wrapped(result) else wrap(result, self._allowed)
+        return result if is_wrapped(result) else wrap(result, self._allowed, skip_masked=self._skip_masked)
 
 
-def wrap(model: _M, allow: Iterable[str] = ()) -> _M:
+def wrap(model: _M, allow: Iterable[str] = (), *, skip_masked: bool = False) -> _M:
     """The same model, with its call and its own public methods (`generate`, `encode`, ...) run in the block.
 
     The result shares all state with `model`, which itself keeps stock behaviour. It works from any thread,
@@ -70,8 +74,10 @@ def wrap(model: _M, allow: Iterable[str] = ()) -> _M:
 
     What a call hands back to compute later, such as an iterator, a coroutine or a new model, is covered too.
     So are the threads and asyncio tasks that it starts.
+
+    `skip_masked` is as for `invariant`. A model that has it keeps it when it is wrapped again.
     """
-    return wrap_in(partial(WrapBlock, allow), model, "wrap")
+    return wrap_in(partial(WrapBlock, allow, skip_masked=skip_masked), model, "wrap")
 
 
 def is_wrapped(model: Module) -> bool:
@@ -83,11 +89,13 @@ def block_of(model: Module) -> WrapBlock | None:
     return getattr(type(model), _BLOCK, None)
 
 
-def wrap_in(block_for: Callable[[Any], WrapBlock], model: _M, caller: str) -> _M:
+def wrap_in(block_for: Callable[..., WrapBlock], model: _M, caller: str) -> _M:
     if not callable(model) or isinstance(model, type):
         raise TypeError(f"{caller} takes a torch module or a function, not {model!r}")
     if not isinstance(model, Module):
         return block_for(getattr(model, "__self__", None))(model)
+    if (earlier := block_of(model)) is not None and earlier._skip_masked:
+        block_for = partial(block_for, skip_masked=True)
     original = getattr(type(model), _ORIGINAL, (model,))[0]
     wrapped = object.__new__(_subclass(type(original), original, block_for(original)))
     object.__setattr__(wrapped, "__dict__", vars(original))

@@ -196,3 +196,15 @@ def test_a_direct_call_of_such_a_route_is_refused():
     x = values(1, 1, 3, 8).cuda()
     with sbt.invariant(), pytest.raises(sb.UnsupportedError, match="flash_attention is CUDA's own route"):
         torch.ops.aten._scaled_dot_product_flash_attention(x, x, x)
+
+
+def test_skip_masked_is_refused_by_name():
+    x = values(1, 2, 5, 8).cuda()
+    layer = nn.MultiheadAttention(8, 2).cuda()
+    hidden = (indices(2, 5, 2) > 0).cuda()
+    with sbt.invariant(skip_masked=True):
+        F.scaled_dot_product_attention(x, x, x)  # with no mask, there is nothing to skip
+        with pytest.raises(sb.UnsupportedError, match="skip_masked=True does not cover attention on a GPU"):
+            F.scaled_dot_product_attention(x, x, x, is_causal=True)
+        with pytest.raises(sb.UnsupportedError, match="skip_masked=True does not cover attention on a GPU"):
+            layer(x[0], x[0], x[0], key_padding_mask=hidden)

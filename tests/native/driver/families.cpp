@@ -97,6 +97,10 @@ void run_attention(const Case& c) { attention(attention_of(c), c["out"], c.optio
 void run_attention_backward(const Case& c) {
   attention_backward(attention_of(c), c["grad"], c["out"], c["dk"], c["dv"]);
 }
+void run_masked_attention(const Case& c) { masked_attention(attention_of(c), c.real("cutoff"), c["out"]); }
+void run_masked_attention_backward(const Case& c) {
+  masked_attention_backward(attention_of(c), c.real("cutoff"), c["grad"], c["out"], c["dk"], c["dv"]);
+}
 
 // `sizes` has the rows of each step.
 void run_recurrent(const Case& c) {
@@ -259,6 +263,8 @@ void run(const Case& c) {
       {"integer", run_integer},
       {"integer_scan", run_integer_scan},
       {"lu", run_lu},
+      {"masked_attention", run_masked_attention},
+      {"masked_attention_backward", run_masked_attention_backward},
       {"matmul", run_matmul},
       {"norm", run_norm},
       {"packed_convolution", run_packed_convolution},

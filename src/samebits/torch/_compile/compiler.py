@@ -14,7 +14,7 @@ from torch.nn import Module
 from torch.nn.parameter import is_lazy
 
 from samebits._ops import runtime
-from samebits.torch import _internals, _switch
+from samebits.torch import _internals, _skipping, _switch
 from samebits.torch._compile import dynamo, symbolic
 from samebits.torch._compile.frozen import FrozenWeights
 from samebits.torch._compile.guards import Guards
@@ -77,6 +77,8 @@ class Compiler:
         has_modes = _internals.has_modes()
         if known is None or dynamo.is_watched() or (has_modes and _has_other_modes()):
             return eager(*args, **kwargs)
+        if _skipping.is_on():
+            _skipping.pass_to_checkpoints()
         failures = len(known.failures)
         if has_modes:  # Dynamo would guard on them, and plans have no use for them
             variant, result = _internals.without_modes(self._try, known, module, args, kwargs)

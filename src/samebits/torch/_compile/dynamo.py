@@ -30,7 +30,7 @@ from torch._guards import TracingContext, tracing
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch._subclasses.meta_utils import MetaTensorDescriber
 
-from samebits.torch import _internals
+from samebits.torch import _internals, _skipping
 from samebits.torch._compile import symbolic
 
 lock = convert_frame.compile_lock  # whoever holds it may change how torch traces
@@ -140,7 +140,8 @@ def layout_check(tensors: Sequence[Tensor]) -> Callable[..., bool]:
 
 def global_state() -> object:
     """What a graph depends on besides its guards. Under autocast, none is captured."""
-    return torch.is_grad_enabled(), torch.get_default_dtype(), torch._C._get_flash_sdp_enabled()
+    fuses_attention = torch._C._get_flash_sdp_enabled()
+    return torch.is_grad_enabled(), torch.get_default_dtype(), fuses_attention, _skipping.is_on()
 
 
 def is_watched() -> bool:

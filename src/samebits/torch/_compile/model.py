@@ -9,7 +9,7 @@ import torch
 from torch.nn import Module
 
 from samebits._ops import runtime
-from samebits.torch import _internals, _switch
+from samebits.torch import _internals, _skipping, _switch
 from samebits.torch._compile import dynamo
 from samebits.torch._compile.compiler import Compiler
 from samebits.torch._refusals import refuse_recording
@@ -23,7 +23,7 @@ _open_blocks: set[OpenBlock] = set()
 _open_blocks_lock = threading.RLock()
 
 
-def compile(model: _M, freeze: bool = False, allow: Iterable[str] = ()) -> _M:
+def compile(model: _M, freeze: bool = False, allow: Iterable[str] = (), *, skip_masked: bool = False) -> _M:
     """As `wrap`, and with its bits, but a module's call runs as one native plan where it can be captured.
 
     New batch sizes and lengths need no new compilation. What cannot be captured runs as under `wrap`.
@@ -33,7 +33,7 @@ def compile(model: _M, freeze: bool = False, allow: Iterable[str] = ()) -> _M:
     """
     if not isinstance(freeze, bool):
         raise TypeError(f"freeze must be True or False, not {freeze!r}; pass op names as allow=[...]")
-    return wrap_in(partial(_CompileBlock, allow, freeze), model, "compile")
+    return wrap_in(partial(_CompileBlock, allow, freeze, skip_masked=skip_masked), model, "compile")
 
 
 def _exit(opener: object, chosen: list[OpenBlock], *error: Any) -> None:
@@ -47,8 +47,8 @@ def _exit(opener: object, chosen: list[OpenBlock], *error: Any) -> None:
 class _CompileBlock(WrapBlock):
     """Inside it, the modules that the model's Python calls get their own turn to be captured."""
 
-    def __init__(self, allow: Iterable[str], freeze: bool, model: Any) -> None:
-        super().__init__(allow, model)
+    def __init__(self, allow: Iterable[str], freeze: bool, model: Any, skip_masked: bool) -> None:
+        super().__init__(allow, model, skip_masked)
         self.freeze = freeze
         modules = model.modules() if isinstance(model, Module) else ()
         self.compiler = Compiler(OpenBlock(None, self._allowed, self.stock_ops), freeze, modules)
@@ -74,10 +74,10 @@ class _CompileBlock(WrapBlock):
             )
 
         _internals.hide_from_compiler(call)
-        return call
+        return _skipping.throughout(call) if self._skip_masked else call  # a plan runs with no block open
 
     def remake(self, model: Module) -> tuple[Any, ...]:
-        return compile, (model, self.freeze, sorted(self._allowed))
+        return self._with_options(compile), (model, self.freeze, sorted(self._allowed))
 
 
 def _call_module(module: Module, /, *args: Any, **kwargs: Any) -> Any:

@@ -12,11 +12,12 @@ from torch import SymBool, SymFloat, SymInt, Tensor
 from torch.overrides import TorchFunctionMode
 
 from samebits._ops.table import Kind
-from samebits.torch import _internals, _routes
+from samebits.torch import _internals, _routes, _skipping
 from samebits.torch._bridge import FLOATS
 from samebits.torch._compile import dynamo, exact, symbolic
 from samebits.torch._compile.steps import Node, NotCapturable, Step, leaves, mapped
 from samebits.torch._internals import Op
+from samebits.torch._masked import ATTENTION_CALLS
 from samebits.torch._ops import norm, recurrent
 from samebits.torch._ops.recurrent_layer import MOST_FUSED_FEATURES, State, Weights, fused_layer
 from samebits.torch._table import FUNCTIONS, ONCE_REFUSED, ORDINARY_ROUTE
@@ -114,10 +115,12 @@ class Tracer(_internals.BareDispatchMode):
         if op.namespace == "prim" or name in _QUERIES:
             return op(*args, **kwargs)
         entry = _routes.entry_for(op)
-        if op.namespace != "aten" or (entry is not None and entry.kind is Kind.REFUSED):
+        if op.namespace not in ("aten", "samebits") or (entry is not None and entry.kind is Kind.REFUSED):
             raise NotCapturable(f"runs {op}")
         if name.strip("_") in ONCE_REFUSED:  # only the eager mode knows whether a block allows it
             raise NotCapturable(f"runs {op}")
+        if name in ("_softmax", "_safe_softmax") and _skipping.is_on():  # the eager mode may have to warn
+            raise NotCapturable(f"runs {op} with skip_masked")
         if name in _REWRITTEN:
             return _REWRITTEN[name](self, op, *args, **kwargs)
         if torch.Tag.nondeterministic_seeded in op.tags and "attention" not in name:
@@ -356,6 +359,8 @@ class _WholeCalls(TorchFunctionMode):
         self._handlers = FUNCTIONS | whole_calls(tracer)
         # This one only saves memory, and would make the length a guard.
         del self._handlers[torch.nn.functional.scaled_dot_product_attention]
+        if _skipping.is_on():
+            self._handlers |= ATTENTION_CALLS
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is torch.einsum:  # it takes other products for a size of 1

@@ -1,17 +1,19 @@
 """Fused attention. It has the bits of torch's math route, which arrives here as separate ops."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from samebits._ops import primitives
 from samebits._ops.attention import gradients
 from samebits._ops.table import Unsupported
-from samebits.torch import _internals
+from samebits.torch import _internals, _skipping
 from samebits.torch._table import ORDINARY_ROUTE, Family, replaces
 
 family = Family("attention")
 
-_MANY_SCORES = 1 << 22
+MANY_SCORES = 1 << 22
 
 # nn.TransformerEncoder asks this of a padding mask before it notices the mode.
 family.stock("_nested_tensor_from_mask_left_aligned")
@@ -30,7 +32,7 @@ def long_attention(
     enable_gqa: bool = False,
 ) -> Tensor:
     """Keeps long sequences on the fused route. torch would widen a boolean mask, or hold all the scores."""
-    if dropout_p or min(query.ndim, key.ndim) < 2 or query.shape[-2] * key.shape[-2] < _MANY_SCORES:
+    if dropout_p or min(query.ndim, key.ndim) < 2 or query.shape[-2] * key.shape[-2] < MANY_SCORES:
         return ORDINARY_ROUTE
     shared = slice(-3 if enable_gqa else -2)
     if query.ndim > 4 or query.shape[shared] != key.shape[shared] or key.shape[:-1] != value.shape[:-1]:
@@ -58,6 +60,11 @@ def attention(
 ) -> tuple[Tensor, Tensor]:
     if dropout_p:
         raise Unsupported("has no invariant kernel with dropout")
+    if (attn_mask is not None or is_causal) and _skipping.is_on():
+        raise _skipping.refusal(
+            "attention that TorchScript, a nested tensor or one of torch's private ops reaches",
+            "Call scaled_dot_product_attention from Python, on dense tensors",
+        )
     return primitives.attention_with_log_sums(q, k, v, attn_mask, causal=is_causal, scale=scale)
 
 
@@ -75,3 +82,31 @@ def attention_backward(
     scale: float | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     return gradients(grad, q, k, v, attn_mask, causal=is_causal, scale=scale)
+
+
+# With `skip_masked`. As ops of their own, these two are seen by other modes, and recorded into plans.
+
+_ARGUMENTS = "Tensor q, Tensor k, Tensor v, Tensor? mask, bool causal, float? scale, float cutoff"
+_library = torch.library.Library("samebits", "FRAGMENT")
+_library.define(f"masked_attention({_ARGUMENTS}) -> Tensor")
+_library.define(f"masked_attention_backward(Tensor grad, {_ARGUMENTS}) -> (Tensor, Tensor, Tensor)")
+
+
+@family.kernel("samebits.masked_attention")
+def masked_attention(q: Tensor, k: Tensor, v: Tensor, *options: Any) -> Tensor:
+    return primitives.masked_attention(q, k, v, *options)
+
+
+@family.kernel("samebits.masked_attention_backward")
+def masked_attention_backward(grad: Tensor, *arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
+    return gradients(grad, *arguments)
+
+
+def _empty_result(q: Tensor, k: Tensor, v: Tensor, *options: Any) -> Tensor:
+    return torch.empty_like(q) if q.shape[3] == v.shape[3] else q.new_empty(*q.shape[:3], v.shape[3])
+
+
+_library.impl("masked_attention", masked_attention, "CPU")
+_library.impl("masked_attention", _empty_result, "Meta")
+_library.impl("masked_attention_backward", masked_attention_backward, "CPU")
+_library.impl("masked_attention_backward", lambda _, *given: tuple(map(torch.empty_like, given[:3])), "Meta")

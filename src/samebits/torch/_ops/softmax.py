@@ -6,6 +6,7 @@ from torch import Tensor
 from samebits._ops import primitives
 from samebits._ops.arrays import DType
 from samebits._ops.softmax import log_softmax_gradient, softmax_gradient
+from samebits.torch import _skipping
 from samebits.torch._bridge import FLOATS
 from samebits.torch._casts import cast
 from samebits.torch._ops.common import axes_of
@@ -16,6 +17,7 @@ family = Family("softmax")
 
 @family.kernel("_softmax")
 def softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
+    _skipping.warn_of_masked_scores(x, dim)
     return primitives.softmax(x.float() if half_to_float else x, dim)
 
 
@@ -26,6 +28,7 @@ def log_softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
 
 @family.kernel("_safe_softmax")
 def safe_softmax(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
+    _skipping.warn_of_masked_scores(x, dim)
     return primitives.safe_softmax(cast(x, dtype) if dtype else x, dim)
 
 

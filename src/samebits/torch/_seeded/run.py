@@ -23,7 +23,6 @@ from samebits.torch._seeded.sites import (
     Sites,
     Surroundings,
     look_around,
-    open_checkpoints,
 )
 from samebits.torch._seeded.watch import Watch
 from samebits.torch._state import OpenBlock, state
@@ -64,7 +63,8 @@ class _Run:
     def __init__(self, plan: Plan, watch: Watch, sites: Sites) -> None:
         self._plan, self._watch, self._sites = plan, watch, sites
         self._node = _internals.running_node()
-        self._outer_checkpoints = open_checkpoints()  # these will open the block again themselves
+        # These will open the block again themselves.
+        self._outer_checkpoints = [each.holder for each in _internals.open_checkpoints()]
         self._loaders = Loaders(plan.seed, plan.step, plan.modules)
         self._ops: list[_internals.Op] = []  # those running; the mode spells some with others
 

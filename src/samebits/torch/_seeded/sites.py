@@ -27,13 +27,13 @@ class Replay:
     """Stands in for a checkpoint's function. It works wherever and whenever the backward pass runs."""
 
     def __init__(self, function: Callable[..., Any], reopen: Reopener) -> None:
-        self._function = function
+        self.recomputes = function
         self._reopen = reopen
         self.sites: list[Site] = []
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         with self._reopen(iter(self.sites)):
-            return self._function(*args, **kwargs)
+            return self.recomputes(*args, **kwargs)
 
 
 class Modules:
@@ -94,10 +94,6 @@ def look_around(modules: Modules) -> Surroundings:
                 innermost = innermost or frame
                 path = modules.path_of(owner)
     return Surroundings(path or "", innermost, checkpoints, sample_shape or ())
-
-
-def open_checkpoints() -> list[Any]:
-    return [found.holder for frame in internals.frames() if (found := internals.recomputation_in(frame))]
 
 
 class Sites:
