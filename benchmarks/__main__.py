@@ -15,6 +15,7 @@ SUITES = (
     "matmul",
     "rows",
     "single_ops",
+    "skip_masked",
     "rolling",
     "linalg",
     "models",

@@ -24,7 +24,9 @@ WITH_GAPS = {
 
 
 def check(grad, *arguments):
-    assert_same_bits(everywhere(primitives.masked_attention, *arguments), reference.masked_attention(*arguments))
+    assert_same_bits(
+        everywhere(primitives.masked_attention, *arguments), reference.masked_attention(*arguments)
+    )
     got = everywhere(primitives.masked_attention_backward, grad, *arguments)
     for gradient, expected in zip(got, reference.masked_attention_backward(grad, *arguments), strict=True):
         assert_same_bits(gradient, expected)
@@ -32,7 +34,9 @@ def check(grad, *arguments):
 
 def long_problem(rng, dtype):
     """The gradient of the result, q, k and v."""
-    return [normal(rng, (1, heads, rows, 9), dtype) for heads, rows in [(2, 203), (2, 203), (1, 211), (1, 211)]]
+    return [
+        normal(rng, (1, heads, rows, 9), dtype) for heads, rows in [(2, 203), (2, 203), (1, 211), (1, 211)]
+    ]
 
 
 @settings(max_examples=15)

@@ -91,7 +91,9 @@ def test_a_milder_number_is_added_as_ever():
 def test_any_mask_gives_the_reference_on_both_routes(dtype, data):
     torch.manual_seed(data.draw(st.integers(0, 99)))
     group, queries, keys = (data.draw(st.integers(1, most)) for most in (2, 5, 19))
-    q, k, v = (normal(2, heads, rows, 5, dtype=dtype) for heads, rows in [(2 * group, queries), *[(2, keys)] * 2])
+    q, k, v = (
+        normal(2, heads, rows, 5, dtype=dtype) for heads, rows in [(2 * group, queries), *[(2, keys)] * 2]
+    )
     shape = data.draw(st.sampled_from([(queries, keys), (2, 1, 1, keys), (*q.shape[:3], keys)]))
     mask = torch.rand(shape) < data.draw(st.sampled_from([0.2, 0.8]))
     if data.draw(st.booleans()):
@@ -117,7 +119,9 @@ def test_without_a_gap_it_is_the_default(case, dtype):
         mask = (bias if case == "learned mask" else bias.detach()).masked_fill(~window, -math.inf)
         x = x[0] if case == "three axes" else x
         with torch.autocast("cpu", enabled=case == "autocast"):
-            y = attend(x, x, x, None if case == "causal" else mask, 0.3 * (case == "dropout"), case == "causal")
+            y = attend(
+                x, x, x, None if case == "causal" else mask, 0.3 * (case == "dropout"), case == "causal"
+            )
         return y + bias[0, 0]
 
     inputs = normal(2, 3, 21, 8, dtype=dtype), normal(21, 21, dtype=dtype)
@@ -181,20 +185,29 @@ def test_transformer_layers():
     with torch.no_grad():
         expected = sbt.wrap(model)(source, target)
         assert not torch.equal(sbt.wrap(model)(with_gap(source, 1), target, **masks), expected)
-        assert_same_bits(sbt.wrap(model, skip_masked=True)(with_gap(source, math.nan), target, **masks), expected)
+        assert_same_bits(
+            sbt.wrap(model, skip_masked=True)(with_gap(source, math.nan), target, **masks), expected
+        )
 
 
 def test_scripted_attention_is_refused():
     script = torch.jit.CompilationUnit(
-        "def f(q, k, v, mask):\n    return torch.scaled_dot_product_attention(q, k, v, mask)\n"
+        "def f(q, k, v, mask):\n    return torch.ops.aten.scaled_dot_product_attention(q, k, v, mask)\n"
     )
-    with sbt.invariant(skip_masked=True), pytest.raises(UnsupportedError, match="TorchScript"):
+    with sbt.invariant():
         script.f(*one_query(), SEEN[None, :12])
+    with sbt.invariant(skip_masked=True):
+        with pytest.raises(RuntimeError, match="TorchScript"):  # its interpreter drops our message
+            script.f(*one_query(), SEEN[None, :12])
+        with pytest.raises(UnsupportedError, match="skip_masked=True does not cover"):
+            torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(*one_query(), is_causal=True)
 
 
 def tiny_llama(dtype=torch.float32, **options):
     sizes = {"hidden_size": 64, "intermediate_size": 48, "num_attention_heads": 8, "num_key_value_heads": 2}
-    config = LlamaConfig(vocab_size=50, num_hidden_layers=2, head_dim=64, initializer_range=0.2, **sizes, **options)
+    config = LlamaConfig(
+        vocab_size=50, num_hidden_layers=2, head_dim=64, initializer_range=0.2, **sizes, **options
+    )
     return LlamaForCausalLM(config).to(dtype).eval()
 
 
@@ -219,7 +232,9 @@ def test_a_shared_prefix_cache_gives_each_request_its_own_logits(dtype):
     # bfloat16 rounds most moved bits away, so the control needs many tokens.
     model, prefix = tiny_llama(dtype), torch.randint(1, 50, (37,))
     suffixes = [torch.randint(1, 50, (length,)) for length in (90, 89, 88, 87, 85, 83, 81, 2)]
-    alone = [sbt.wrap(model)(torch.cat([prefix, suffix])[None]).logits[0, len(prefix) :] for suffix in suffixes]
+    alone = [
+        sbt.wrap(model)(torch.cat([prefix, suffix])[None]).logits[0, len(prefix) :] for suffix in suffixes
+    ]
     assert_all_same(after_shared_prefix(sbt.wrap(model, skip_masked=True), prefix, suffixes), alone)
     assert not all(map(torch.equal, after_shared_prefix(sbt.wrap(model), prefix, suffixes), alone))
 

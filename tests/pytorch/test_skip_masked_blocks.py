@@ -63,7 +63,7 @@ def test_copies_and_threads_keep_it(skips):
         copies = pickle.loads(pickle.dumps(wrapped)), copy.deepcopy(wrapped), wrapped
         assert all(skips(sbt.wrap(each)) for each in copies)
     assert skips(pickle.loads(pickle.dumps(sbt.wrap(model, skip_masked=True))))
-    assert b"skip_masked" not in pickle.dumps(sbt.wrap(model))
+    assert not skips(pickle.loads(pickle.dumps(sbt.wrap(model))))
     with ThreadPoolExecutor(1) as pool:
         assert skips(sbt.wrap(lambda x: pool.submit(model, x).result(), skip_masked=True))
 

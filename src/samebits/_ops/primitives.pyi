@@ -246,7 +246,7 @@ def masked_attention(
     scale: float | None = None,
     cutoff: float | None = None,
 ) -> A:
-    """On the CPU. Each query leaves out the keys that are masked by False, -inf or a number up to `cutoff`."""
+    """On the CPU. Each query leaves out the keys masked by False, -inf or a number up to `cutoff`."""
 
 def masked_attention_backward(
     grad: A,
@@ -258,7 +258,6 @@ def masked_attention_backward(
     scale: float | None = None,
     cutoff: float | None = None,
 ) -> tuple[A, A, A]: ...
-
 def recurrent(
     x: Array,
     y: Array | None,

@@ -260,7 +260,10 @@ def _attended_with_gaps(x: Inputs) -> Any:
         {"mask": x(2, 1, 109), "cutoff": -0.5},
     ]
     return [
-        (primitives.masked_attention(q, k, v, **each), primitives.masked_attention_backward(grad, q, k, v, **each))
+        (
+            primitives.masked_attention(q, k, v, **each),
+            primitives.masked_attention_backward(grad, q, k, v, **each),
+        )
         for each in options
     ]
 

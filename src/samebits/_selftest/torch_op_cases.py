@@ -424,7 +424,10 @@ CASES: list[Case] = [
     *with_gradients("elementary", _ELEMENTARY),
     *with_gradients("arithmetic", _ARITHMETIC),
     *with_gradients("matmul", _MATMUL),
-    *(case._replace(is_cpu_only=True) for case in with_gradients("matmul", {"skip_masked": _skipping_masked})),
+    *(
+        case._replace(is_cpu_only=True)
+        for case in with_gradients("matmul", {"skip_masked": _skipping_masked})
+    ),
     *with_gradients("recurrent", _RECURRENT),
     *with_gradients("reduce", _REDUCE),
     *with_gradients("norm", _NORM),

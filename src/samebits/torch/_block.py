@@ -26,8 +26,8 @@ class invariant:
     With `remember_padding`, torch's `pad_packed_sequence` restores the padded length that went into
     `pack_padded_sequence`, unless it is given a `total_length`.
 
-    With `skip_masked`, torch's attention leaves each query's masked keys out. A gap among the keys then changes
-    no bit, and a masked NaN does no harm. A block inside this one cannot turn that off.
+    With `skip_masked`, torch's attention leaves each query's masked keys out. A gap among the keys then
+    changes no bit, and a masked NaN does no harm. A block inside this one cannot turn that off.
     """
 
     _skip_masked = False  # for a block that an earlier release pickled

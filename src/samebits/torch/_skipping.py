@@ -95,7 +95,7 @@ def warn_of_masked_scores(x: Tensor, axis: int) -> None:
         return
     if (x <= _LOOKS_MASKED).any():
         warnings.warn(
-            f"a softmax has masked scores{describe_callsite()}. If this is attention that is spelled by hand, "
+            f"a softmax has masked scores{describe_callsite()}. If this is attention spelled by hand, "
             "skip_masked=True does not cover it: a gap among its keys moves bits, and a masked NaN spreads.\n"
             'Use scaled_dot_product_attention; in transformers, attn_implementation="sdpa".',
             RuntimeWarning,

@@ -36,9 +36,14 @@ def _as_autocast_would(*tensors: Any) -> list[Any]:
     if not torch.is_autocast_enabled("cpu"):
         return list(tensors)
     dtype = torch.get_autocast_dtype("cpu")
-    # Last first, as torch does. That decides how the gradients of a shared input add up.
-    narrow = (torch.float32, *HALVES)
-    return [x.to(dtype) if x is not None and x.dtype in narrow else x for x in tensors[::-1]][::-1]
+    # torch casts the last first, and a float32 leaf only once. That decides how its gradients add up.
+    results = list(tensors)
+    cached: dict[int, Tensor] = {}
+    for i, x in reversed([*enumerate(tensors)]):
+        if x is not None and x.dtype in (torch.float32, *HALVES):
+            is_cached = x.dtype is torch.float32 and x.is_leaf and torch.is_autocast_cache_enabled()
+            results[i] = cached.setdefault(id(x), x.to(dtype)) if is_cached else x.to(dtype)
+    return results
 
 
 def attention(
