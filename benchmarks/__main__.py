@@ -25,6 +25,7 @@ SUITES = (
     "random",
     "distributions",
     "distributed",
+    "trainer",
     "audit",
 )
 

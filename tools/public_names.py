@@ -22,6 +22,8 @@ from samebits._cli import build_parser
 PACKAGE = Path(samebits.__file__).parent
 VALUES = {0: "", "?": "[{}]", "*": "[{} ...]", "+": "{} ...", argparse.REMAINDER: "{} ..."}
 PROTOCOLS = {"__bool__", "__call__", "__enter__", "__getitem__", "__iter__", "__len__", "__str__"}
+# Our subclasses of their classes only fill in their hooks, whose names are theirs to change.
+TRAINERS = ("transformers.", "lightning.")
 
 
 def public_modules() -> list[str]:
@@ -50,6 +52,8 @@ def names_of(module: ModuleType) -> list[str]:
 
 
 def members_of(kind: type) -> Iterator[str]:
+    if any(base.__module__.startswith(TRAINERS) for base in kind.__mro__):
+        return
     members: dict[str, Any] = {}
     for base in reversed(kind.__mro__):
         if base is kind or base.__module__.startswith("samebits"):

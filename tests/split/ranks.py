@@ -17,7 +17,14 @@ import torch.distributed as dist
 # Each rank is forked from a server that has done the slow imports once. The server ends with this process.
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
-    ["torch", "torch._dynamo", "samebits.torch", "arch.data.sp500", "transformers.models.bert.modeling_bert"]
+    [
+        "torch",
+        "torch._dynamo",
+        "samebits.torch",
+        "arch.data.sp500",
+        "transformers.models.bert.modeling_bert",
+        "transformers.trainer",
+    ]
 )
 
 _DEADLINE_SECONDS = 240

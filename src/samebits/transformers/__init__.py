@@ -12,11 +12,13 @@ from samebits._support.lazy import lazy_names
 
 if TYPE_CHECKING:
     from samebits.transformers._generate import generate
+    from samebits.transformers._trainer import Trainer
 
 # Each name loads on first use, so that only the trainer needs accelerate.
 __getattr__, __dir__ = lazy_names(
     __name__,
     generate="_generate:generate",
+    Trainer="_trainer:Trainer",
 )
 
-__all__ = ["generate"]
+__all__ = ["Trainer", "generate"]
