@@ -8,7 +8,7 @@ import ast
 import functools
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
@@ -33,10 +33,10 @@ _PRODUCT = re.compile(
 )
 
 
-class _AfterImport:
+class AfterImport:
     """A finder that hands each of some modules to its action, once that module has loaded."""
 
-    def __init__(self, actions: dict[str, Callable[[ModuleType], None]]) -> None:
+    def __init__(self, actions: Mapping[str, Callable[[ModuleType], object]]) -> None:
         self._actions = actions
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
@@ -175,7 +175,7 @@ def watching() -> Iterator[Watch]:
         }
         for name in [name for name in actions if sys.modules.get(name)]:
             actions.pop(name)(sys.modules[name])
-        finder = _AfterImport(actions)
+        finder = AfterImport(actions)
         sys.meta_path.insert(0, finder)
         try:
             yield watch

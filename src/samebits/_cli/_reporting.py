@@ -18,11 +18,15 @@ _QUIET_SECONDS = 2.0
 def check_page_path(arguments: argparse.Namespace, *inputs: str | None) -> None:
     """Before the work starts, so that none is wasted and no input is overwritten."""
     if arguments.html:
-        page = Path(arguments.html).resolve()
-        if page.is_dir() or not page.parent.is_dir():
-            raise ValueError(f"--html {arguments.html} is not a file in a folder that exists")
-        if any(page == Path(path).resolve() for path in inputs if path):
-            raise ValueError(f"--html {arguments.html} would overwrite an input")
+        check_output_path("--html", arguments.html, *inputs)
+
+
+def check_output_path(flag: str, output: str, *inputs: str | None) -> None:
+    file = Path(output).resolve()
+    if file.is_dir() or not file.parent.is_dir():
+        raise ValueError(f"{flag} {output} is not a file in a folder that exists")
+    if any(file == Path(path).resolve() for path in inputs if path):
+        raise ValueError(f"{flag} {output} would overwrite an input")
 
 
 @contextlib.contextmanager

@@ -23,8 +23,9 @@ from samebits.onnx._table import ENTRIES
 from samebits.onnx._types import NAMES, Declared, type_proto
 from samebits.onnx._values import Subgraph, is_recorded, is_recording, lasting_type, packed, type_of
 
-# Sees each node after it ran, with those of its inputs and outputs that depend on the feed.
-Observer: TypeAlias = Callable[[Node, Sequence[Any], Sequence[Any]], None]
+# Sees each node after it ran, with those of its inputs and outputs that depend on the feed, and then
+# its other inputs.
+Observer: TypeAlias = Callable[[Node, Sequence[Any], Sequence[Any], Sequence[Any]], None]
 
 _BAD_ARGUMENTS = (ValueError, IndexError, TypeError, OverflowError, ZeroDivisionError)
 
@@ -100,7 +101,9 @@ class _Translator:
     def _show(self, node: Node, arguments: Sequence[Any], results: Sequence[Any]) -> None:
         if self.observer and any(map(is_recorded, results)):
             before, after = ([x for x in side if isinstance(x, Value)] for side in (arguments, results))
-            plans.on_host(functools.partial(_observe, self.observer, node, len(before)), before + after, ())
+            constants = [x for x in arguments if not is_recorded(x)]
+            show = functools.partial(_observe, self.observer, node, constants, len(before))
+            plans.on_host(show, before + after, ())
 
     def _apply(self, node: Node, arguments: Sequence[Any]) -> list[Any]:
         if handler := ENTRIES[node.type].handler:
@@ -163,8 +166,8 @@ def _results(node: Node, result: Any) -> list[Any]:
     return [np.asarray(x) if isinstance(x, np.generic) else x for x in results]
 
 
-def _observe(observer: Observer, node: Node, inputs: int, *values: Any) -> Sequence[Any]:
-    observer(node, values[:inputs], values[inputs:])
+def _observe(observer: Observer, node: Node, constants: Any, inputs: int, *values: Any) -> Sequence[Any]:
+    observer(node, values[:inputs], values[inputs:], constants)
     return ()
 
 

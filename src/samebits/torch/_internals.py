@@ -237,6 +237,18 @@ def writes(op: Op) -> bool:
     return op._schema.is_mutable
 
 
+def written_names(op: Op) -> list[str]:
+    return [x.name for x in op._schema.arguments if x.alias_info is not None and x.alias_info.is_write]
+
+
+def named_arguments(op: Op, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """All of them, in the schema's order and with its defaults."""
+    return {
+        x.name: args[i] if i < len(args) else kwargs.get(x.name, x.default_value)
+        for i, x in enumerate(op._schema.arguments)
+    }
+
+
 def writes_without_returning(op: Op) -> bool:
     """torch counts the writes of such an op only through the ops that its kernel calls."""
     return op._schema.is_mutable and not op._schema.returns

@@ -1,8 +1,8 @@
 """An ONNX model as a function, whose nodes it shows to the search that finds the first one at fault."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from samebits._support.wording import count, listing
 from samebits.onnx._node import Node
 from samebits.onnx._session import InferenceSession, Runner, runner_for
 from samebits.onnx._table import ENTRIES
+from samebits.onnx._translate import Observer
 from samebits.onnx._types import numpy_dtype
 from samebits.reports import Report
 
@@ -78,7 +79,12 @@ class Model:
         return runner_for(self._source, self._hear)
 
     def __call__(self, x: Any, /) -> dict[str, Any]:
-        runner = self._runner if self._listener is None else self._observed
+        return self._run(self._runner if self._listener is None else self._observed, x)
+
+    def observed_by(self, observer: Observer) -> Callable[[Any], dict[str, Any]]:
+        return partial(self._run, runner_for(self._source, observer))
+
+    def _run(self, runner: Runner, x: Any) -> dict[str, Any]:
         results = runner.run(None, self.feed(x))
         return {output.name: result for output, result in zip(runner.outputs, results, strict=True)}
 
@@ -100,7 +106,7 @@ class Model:
         flat = (item for value in values for item in (value if isinstance(value, tuple) else [value]))
         return [operand for item in flat if (operand := self.operand(item))]
 
-    def _hear(self, node: Node, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+    def _hear(self, node: Node, inputs: Sequence[Any], outputs: Sequence[Any], constants: Any) -> None:
         site, after = Site(node.type, node.name, None), self._operands(outputs)
         before = [] if node.type in _READ_ONLY_SIZES else self._operands(inputs)
         if isinstance(self._listener, PrecisionWatch):

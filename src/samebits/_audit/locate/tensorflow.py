@@ -22,6 +22,7 @@ from samebits.reports import Report
 from samebits.tensorflow import _internals
 from samebits.tensorflow._graph import SHAPE_OPS, Node, user_line
 from samebits.tensorflow._trace import observing
+from samebits.tensorflow._translate import Observer
 
 _MOVES = frozenset(
     """BroadcastTo ConcatV2 ExpandDims Fill GatherNd GatherV2 Identity OnesLike Pack Pad PadV2
@@ -41,7 +42,19 @@ def locate(model: Callable[..., Any], x: Any, *, axis: int = 0) -> Report:
     return locate_with(_Tracer(), model, x, axis)
 
 
-def _site(op: str) -> Site:
+@contextmanager
+def hearing(hear_op: Callable[[str, Any, Any, Any], None], hear_node: Observer) -> Iterator[None]:
+    """The first hears of stock's ops, and the second of the nodes of our functions."""
+    was_eager = tf.config.functions_run_eagerly()
+    tf.config.run_functions_eagerly(True)
+    try:
+        with _internals.hearing_ops(hear_op), observing(hear_node):
+            yield
+    finally:
+        tf.config.run_functions_eagerly(was_eager)
+
+
+def current_site(op: str) -> Site:
     frames = list(traceback.walk_stack(inspect.currentframe()))
     owners = (frame.f_locals.get("self") for frame, _ in frames if frame.f_code.co_varnames[:1] == ("self",))
     layers = {id(owner): owner for owner in owners if isinstance(owner, keras.layers.Layer)}
@@ -87,21 +100,18 @@ class _Tracer:
 
     @contextmanager
     def listening(self, listener: Listener) -> Iterator[None]:
-        was_eager = tf.config.functions_run_eagerly()
-        tf.config.run_functions_eagerly(True)
         self._listener = listener
         try:
-            with _internals.hearing_ops(self._hear_op), observing(self._hear_node):
+            with hearing(self._hear_op, self._hear_node):
                 yield
         finally:
             self._listener = None
-            tf.config.run_functions_eagerly(was_eager)
 
     def _hear_op(self, op: str, inputs: Any, attributes: Any, outputs: Any) -> None:
         if self._listener is not None:
             can_repeat = not (op in (*_MOVES, "Cast", "Bitcast") or _internals.is_stateful(op))
             again = functools.partial(_again, op, inputs, attributes, len(outputs))
-            self._hear(_site(op), inputs, outputs, again if can_repeat else None)
+            self._hear(current_site(op), inputs, outputs, again if can_repeat else None)
 
     def _hear_node(self, node: Node, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         self._hear(Site(node.type, node.layer or None, node.source or None), inputs, outputs, None)

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -49,7 +49,7 @@ _MOVES = frozenset(
     ]
 )
 # These read no more than the shape of their first argument.
-_FILLS = frozenset(
+FILLS = frozenset(
     [
         "bernoulli",
         "copy",
@@ -79,6 +79,14 @@ def locate(model: Callable[..., Any], x: Any, *, axis: int = 0) -> Report:
     that behave like TF32 or bfloat16 are reported too, as `precision`. Padding is varied if `x` holds a mask.
     """
     return locate_with(_Tracer(model), model, x, axis)
+
+
+@contextmanager
+def hearing(hear: Callable[[Op, Any, Any, Callable[[], Any]], Any]) -> Iterator[None]:
+    """Each op goes to `hear(op, args, kwargs, run)`, whether stock or samebits is to run it."""
+    is_inside = any(isinstance(mode, DispatchMode) for mode in _internals.dispatch_modes())
+    with nullcontext() if is_inside else _Dormant(), _Listening(hear):
+        yield
 
 
 def _is_readable(value: Any) -> bool:
@@ -116,21 +124,18 @@ class _Tracer:
     def _operands(self, tensors: Any) -> list[Operand]:
         return [operand for tensor in tensors if (operand := self.operand(tensor))]
 
-    @contextmanager
-    def listening(self, listener: Listener) -> Iterator[None]:
-        is_inside = any(isinstance(mode, DispatchMode) for mode in _internals.dispatch_modes())
-        with nullcontext() if is_inside else _Dormant(), _Listening(functools.partial(self._run, listener)):
-            yield
+    def listening(self, listener: Listener) -> AbstractContextManager[None]:
+        return hearing(functools.partial(self._run, listener))
 
     def _run(self, listener: Listener, op: Op, args: Any, kwargs: Any, run: Callable[[], Any]) -> Any:
         full_name = _internals.op_name(op)[0]
         name = full_name.removesuffix("_")
         with _internals.no_modes():
             given = {key: value for key, value in kwargs.items() if key not in _internals.out_arguments(op)}
-            inputs = list(_routes.tensors_in(args[1:] if name in _FILLS else args, given))
+            inputs = list(_routes.tensors_in(args[1:] if name in FILLS else args, given))
             data = [tensor for tensor in inputs if not self._is_weight(tensor)]
         retypes = name == "view" and isinstance(args[-1], torch.dtype)
-        if "empty" in name or (_is_view(op) and not (retypes and isinstance(listener, PrecisionWatch))):
+        if "empty" in name or (is_view(op) and not (retypes and isinstance(listener, PrecisionWatch))):
             return run()
         module, line, caller = find_callsite()
         site = Site(f"aten.{full_name}" if op.namespace == "aten" else full_name, module, line, caller)
@@ -152,7 +157,7 @@ class _Tracer:
         is_ours = bool(state.blocks) and op.namespace == "aten"
         recomputes = not (
             is_ours
-            or name.removesuffix("_") in _MOVES | _FILLS
+            or name.removesuffix("_") in _MOVES | FILLS
             or _routes.is_exact(op)
             or _internals.out_arguments(op)
             or (torch.Tag.nondeterministic_seeded in op.tags and "attention" not in name)
@@ -184,7 +189,7 @@ class _Tracer:
         return result
 
 
-def _is_view(op: Op) -> bool:
+def is_view(op: Op) -> bool:
     return _internals.is_view(op) and not _internals.is_composite(op)
 
 

@@ -21,7 +21,7 @@ from samebits.reports import Report
 
 
 @contextmanager
-def _examining(name: str, invariant: bool, notes: list[str]) -> Iterator[Callable[[Report], Report]]:
+def examining(name: str, invariant: bool, notes: list[str]) -> Iterator[Callable[[Report], Report]]:
     """Gives what finishes a report: with `notes`, and with what ran beside samebits under --invariant."""
     path = name.rpartition(":")[0]
 
@@ -39,7 +39,7 @@ def check_target(
     name: str, invariant: bool, source: Source, mask: str | None, lengths: str | None, huge: bool
 ) -> Report:
     notes: list[str] = []
-    with _examining(name, invariant, notes) as noted:
+    with examining(name, invariant, notes) as noted:
         target = load_target(name, invariant, source.dtype, with_head=True)
         x, padding = load_batch(source, target, notes), {}
         for role, path in (("mask", mask), ("lengths", lengths)):
@@ -55,7 +55,7 @@ def check_target(
 
 def locate_target(name: str, invariant: bool, source: Source) -> Report:
     notes: list[str] = []
-    with _examining(name, invariant, notes) as noted:
+    with examining(name, invariant, notes) as noted:
         target = load_target(name, invariant, source.dtype)
         if target.framework not in ("torch", "tensorflow", "onnx"):
             raise ValueError(f"{name} uses neither torch nor TensorFlow; try samebits check")
@@ -69,7 +69,7 @@ def snoop_target(
     """`form` is how the function takes a table: "pandas", "index" or "polars". The options are snoop's."""
     assert source.path is not None
     notes: list[str] = []
-    with _examining(name, invariant, notes) as noted:
+    with examining(name, invariant, notes) as noted:
         target = load_target(name, invariant)
         if target.input_name == "input_features":
             raise ValueError(f"{name} takes whole clips of sound, which snoop cannot cut; try samebits check")

@@ -1,0 +1,66 @@
+"""Gives a target the same start on every machine, without importing a framework that it does not use."""
+
+import importlib
+import random
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from types import ModuleType
+
+import numpy as np
+
+from samebits._audit.uncovered import AfterImport
+
+
+def seed() -> None:
+    """Keras takes its layers' seeds from Python's generator."""
+    random.seed(0)
+    np.random.seed(0)
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(0)
+    if tensorflow := sys.modules.get("tensorflow"):
+        tensorflow.random.set_seed(0)
+
+
+@contextmanager
+def _filling_new_memory(torch: ModuleType) -> Iterator[None]:
+    """For a buffer that a model makes with `empty`, and fills in part when it runs."""
+
+    def setting() -> tuple[bool, bool]:
+        return (
+            torch.are_deterministic_algorithms_enabled(),
+            torch.is_deterministic_algorithms_warn_only_enabled(),
+        )
+
+    was_on, only_warned = setting()
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        if setting() == (True, True):  # else the target made its own choice
+            torch.use_deterministic_algorithms(was_on, warn_only=only_warned)
+
+
+@contextmanager
+def loading(invariant: bool) -> Iterator[None]:
+    """With `invariant`, torch's initial weights and computed buffers are made under samebits too."""
+    with ExitStack() as stack:
+
+        def prepare_torch(torch: ModuleType) -> None:
+            torch.manual_seed(0)
+            stack.enter_context(_filling_new_memory(torch))
+            if invariant:
+                importlib.import_module("samebits.torch")
+
+        actions: dict[str, Callable[[ModuleType], object]] = {
+            "tensorflow": lambda tensorflow: tensorflow.random.set_seed(0),
+            "samebits.torch": lambda front_end: invariant and stack.enter_context(front_end.invariant()),
+            "torch": prepare_torch,
+        }
+        loaded = {name: actions.pop(name) for name in [*actions] if sys.modules.get(name)}
+        sys.meta_path.insert(0, finder := AfterImport(actions))
+        stack.callback(sys.meta_path.remove, finder)
+        seed()
+        for name, action in loaded.items():
+            action(sys.modules[name])
+        yield
