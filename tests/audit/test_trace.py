@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
+import transformers
 from onnx_models.models import floats, model_of
 
 import samebits
@@ -209,6 +210,19 @@ def test_onnx(diff, capsys):
     assert diff(0)["compared"] == 2
     assert [(f["kind"], f["module"]) for f in diff(1, "a c")["findings"]] == [("weights", "product")]
     assert causes(diff(1, "a d")) == [("sequence", "Tanh")]
+
+
+def test_a_hugging_face_folder(diff, capsys):
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2, "num_hidden_layers": 1}
+    model = transformers.BertModel(transformers.BertConfig(vocab_size=20, **sizes))
+    for name in "abc":
+        model.encoder.layer[0].output.dense.bias.data += name == "c"
+        model.save_pretrained(f"{name}-model")
+        assert main(["trace", "record", f"{name}-model", "--out", name]) == 0
+    capsys.readouterr()
+    diff(0)
+    [finding] = diff(1, "a c")["findings"]
+    assert (finding["kind"], finding["module"]) == ("weights", "encoder.layer.0.output.dense")
 
 
 CAPABILITIES = """\

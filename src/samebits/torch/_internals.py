@@ -242,11 +242,8 @@ def written_names(op: Op) -> list[str]:
 
 
 def named_arguments(op: Op, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-    """All of them, in the schema's order and with its defaults."""
-    return {
-        x.name: args[i] if i < len(args) else kwargs.get(x.name, x.default_value)
-        for i, x in enumerate(op._schema.arguments)
-    }
+    """Those that the dispatcher passed. It leaves out defaults, such as that of a newly added argument."""
+    return {x.name: value for x, value in zip(op._schema.arguments, args, strict=False)} | kwargs
 
 
 def writes_without_returning(op: Op) -> bool:

@@ -207,7 +207,7 @@ def _gaps(a: Side, b: Side, is_explained: bool) -> Iterator[str]:
         if apart := [at for at in range(len(side.steps)) if not side.agrees(at)]:
             ops = f"{count(len(apart), 'op')} of {side.name}"
             if is_explained:
-                yield f"Further causes among the {ops} whose values the other run never held."
+                yield f"Further causes: the other run never held the values of {ops}."
                 return
             yield (
                 f"{ops}, from {_place(side.steps[apart[0]])}: the other run never held their values, "

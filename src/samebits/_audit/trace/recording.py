@@ -8,7 +8,6 @@ import re
 import sys
 from pathlib import Path
 
-from samebits._audit.experiments.models import ways_to_call
 from samebits._audit.targets import examining
 from samebits._audit.targets.inputs import Source, load_batch
 from samebits._audit.targets.loading import load_target
@@ -73,11 +72,13 @@ def record(name: str, invariant: bool, source: Source, out: str) -> Report:
         recorder: Recorder = importlib.import_module(f"{__package__}.{target.framework}").Recorder()
         x = load_batch(source, target, notes)
         spare = copy.deepcopy(x)  # the first run may change its input
-        call, inputs = ways_to_call(target.call, x)[0], recorder.named(x, "input")
+        inputs = recorder.named(x, "input")
+        takes_keywords = isinstance(x, dict) and target.framework != "onnx"  # a Hugging Face model does
+        call = (lambda x: target.call(**x)) if takes_keywords else target.call
         seeding.seed()
         results = recorder.results(recorder.run(call, x))
         seeding.seed()
-        untraced = recorder.named(ways_to_call(target.call, spare)[0](spare), "output")
+        untraced = recorder.named(call(spare), "output")
         trace = Trace(
             _environment(name, invariant or target.framework == "onnx", recorder),
             inputs,

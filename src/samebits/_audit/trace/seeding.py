@@ -52,8 +52,13 @@ def loading(invariant: bool) -> Iterator[None]:
             if invariant:
                 importlib.import_module("samebits.torch")
 
+        def prepare_tensorflow(tensorflow: ModuleType) -> None:
+            tensorflow.random.set_seed(0)
+            random.seed(0)  # importing it, or Keras, draws from this generator
+
         actions: dict[str, Callable[[ModuleType], object]] = {
-            "tensorflow": lambda tensorflow: tensorflow.random.set_seed(0),
+            "tensorflow": prepare_tensorflow,
+            "keras": lambda _: random.seed(0),
             "samebits.torch": lambda front_end: invariant and stack.enter_context(front_end.invariant()),
             "torch": prepare_torch,
         }

@@ -103,11 +103,11 @@ class Recorder(recorder.Recorder):
             named = _internals.named_arguments(op, args, kwargs)
             unread = {*_PLACEMENT, *_internals.out_arguments(op)}
             unread |= {"self"} if name.removesuffix("_") in FILLS else set()
-            given = [value for key, value in named.items() if key not in unread]
+            given = {key: value for key, value in named.items() if key not in unread}
             inputs = [*map(self.value, _tensors(given))]
         result = run()
         with _internals.no_modes():
-            written = _tensors([named[key] for key in _internals.written_names(op)])
+            written = _tensors([named.get(key) for key in _internals.written_names(op)])
             held = [x.untyped_storage() for x in _tensors((args, kwargs)) if _has_memory(x)]
             # A composite such as `reshape` or `to` may only have made a view.
             outputs = written + [
@@ -118,7 +118,8 @@ class Recorder(recorder.Recorder):
             if outputs:
                 module, line, _ = find_callsite()
                 site = Site(f"aten.{name}" if op.namespace == "aten" else name, module, line)
-                self.add(site, _plain(given), inputs, map(self.value, outputs))
+                arguments = {key: _plain(value) for key, value in given.items()}
+                self.add(site, arguments, inputs, map(self.value, outputs))
                 for x in filter(_has_memory, outputs):
                     self._writers[x.untyped_storage()] = len(self.steps) - 1
                     self.devices.add(torch.cuda.get_device_name(x.device) if x.is_cuda else x.device.type)
