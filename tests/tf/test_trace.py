@@ -13,9 +13,8 @@ MODEL = """\
 import keras
 import tensorflow as tf
 
-model = keras.Sequential(
-    [keras.Input((5,), dtype="int32"), keras.layers.Embedding(9, 4, name="table"), keras.layers.Dense(3, name="head")]
-)
+layers = [keras.layers.Embedding(9, 4, name="table"), keras.layers.Dense(3, name="head")]
+model = keras.Sequential([keras.Input((5,), dtype="int32"), *layers])
 {change}
 
 def predict(x):

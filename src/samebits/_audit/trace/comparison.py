@@ -1,7 +1,7 @@
 """`trace diff`: where two traces part, and why."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from samebits._audit.trace.alignment import Side, bits, twins
@@ -62,15 +62,20 @@ def _other_inputs(a: Trace, b: Trace) -> Iterator[_Placed]:
 def _other_weights(a: Trace, b: Trace) -> Iterator[_Placed]:
     """A weight that only one run has, with none like it in the other, belongs to a spelling."""
 
-    def own(trace: Trace, other: Trace) -> list[Weight]:
-        shared = {weight.value.digest for weight in other.weights}
-        return [weight for weight in trace.weights if weight.value.digest not in shared]
+    def without(weights: list[Weight], others: list[Weight], key: Callable[[Weight], object]) -> list[Weight]:
+        shared = {*map(key, others)}
+        return [weight for weight in weights if key(weight) not in shared]
+
+    # Many modules may have equal weights, such as zeros, and a module may have another name in one run.
+    ours, theirs = a.weights, b.weights
+    for key in (lambda x: (x.value.digest, x.module), lambda x: x.value.digest):
+        ours, theirs = without(ours, theirs, key), without(theirs, ours, key)
 
     def shape(weight: Weight) -> str:
         return weight.value.type.partition("[")[2]
 
-    in_b = {shape(weight): weight for weight in reversed(own(b, a))}
-    if changed := [weight for weight in own(a, b) if shape(weight) in in_b]:
+    in_b = {shape(weight): weight for weight in reversed(theirs)}
+    if changed := [weight for weight in ours if shape(weight) in in_b]:
         first = changed[0]
         message = (
             f"The runs have other weights: {len(changed):,} of {len(a.weights):,}, and this is the first "

@@ -52,7 +52,7 @@ class Recorder:
 
     def __init__(self) -> None:
         self.steps: list[Step] = []
-        self.weights: dict[str | None, Weight] = {}  # by digest
+        self.weights: dict[tuple[str, str | None], Weight] = {}  # by digest and module
         self.devices: set[str] = set()
         self._sources: dict[str | None, int] = {}
 
@@ -77,8 +77,9 @@ class Recorder:
         return self.named(result, "output")
 
     def add_weight(self, value: Value, module: str | None) -> None:
-        if value.digest and value.digest not in self.weights:
-            self.weights[value.digest] = Weight(value._replace(source=None), module, len(self.steps))
+        if value.digest:
+            weight = Weight(value._replace(source=None), module, len(self.steps))
+            self.weights.setdefault((value.digest, module), weight)
 
     def add(self, site: Site, arguments: Any, inputs: Iterable[Value], outputs: Iterable[Value]) -> None:
         at = len(self.steps)
