@@ -263,6 +263,56 @@ def test_encoder_decoders(kind):
         assert run([2, 1], 3, **uneven) == [whole[2], [PAD, PAD, *whole[1][:5]]]
 
 
+def test_a_shared_prefix_cache_gives_the_logits_of_a_request_alone():
+    prefix = [3, 4, 5, 6, 7]
+    batch = {
+        name: torch.cat([torch.tensor([start] * 3), x], 1)
+        for (name, x), start in zip(padded(PROMPTS).items(), (prefix, [1] * 5), strict=True)
+    }
+    options = {"max_new_tokens": 5, "output_logits": True, "return_dict_in_generate": True}
+    options |= {"do_sample": True, "repetition_penalty": 1.5}
+    with sbt.invariant(), torch.no_grad():
+        shared = llama()(torch.tensor([prefix] * 3)).cache
+    together = generate(llama(), seeds=SEEDS, cache=shared, **batch, **options)
+    alone = generate(llama(), torch.tensor([prefix + PROMPTS[2]]), seeds=SEEDS[2:], **options)
+    assert torch.equal(together.sequences[2, -5:], alone.sequences[0, -5:])
+    assert torch.equal(torch.stack(together.logits)[:, 2], torch.stack(alone.logits)[:, 0])
+    assert not torch.equal(sbt.wrap(llama()).generate(**batch, **options).logits[0][2], alone.logits[0][0])
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [({"sliding_window": 4}, "window of 4"), ({"attn_implementation": "eager"}, "sdpa")],
+)
+def test_a_gap_that_cannot_be_left_out_is_refused(settings, words):
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1, "num_key_value_heads": 1}
+    config = transformers.MistralConfig(vocab_size=WORDS, num_hidden_layers=1, **sizes, **settings)
+    ids = torch.tensor([[3, PAD, 4]])
+    with pytest.raises(UnsupportedError, match=words):
+        generate(
+            transformers.MistralForCausalLM(config), ids, attention_mask=ids > 0, seeds=[1], max_new_tokens=4
+        )
+
+
+@pytest.mark.slow
+def test_a_speech_model():
+    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 16}
+    halves = {f"{half}_{name}": size for half in ("encoder", "decoder") for name, size in sizes.items()}
+    tokens = {"pad_token_id": PAD, "eos_token_id": EOS, "bos_token_id": 1, "decoder_start_token_id": 1}
+    config = transformers.WhisperConfig(
+        vocab_size=60, d_model=16, max_source_positions=10, begin_suppress_tokens=None, **halves, **tokens
+    )
+    torch.manual_seed(0)
+    model, sound = transformers.WhisperForConditionalGeneration(config).eval(), torch.randn(2, 80, 20)
+    with pytest.raises(UnsupportedError, match="give it a temperature"):
+        generate(model, sound, seeds=[1, 2], max_new_tokens=4)
+    both, alone, other = (
+        generate(model, sound[-len(seeds) :], seeds=seeds, max_new_tokens=4, temperature=1.0).tolist()
+        for seeds in ([1, 2], [2], [3])
+    )
+    assert both[1:] == alone != other
+
+
 class Locked:
     def __init__(self):
         self.lock = threading.Lock()
@@ -307,6 +357,8 @@ def test_models_that_cannot_hold_are_refused():
     config = transformers.GPT2Config(vocab_size=WORDS, n_embd=8, n_layer=1, n_head=1)
     with pytest.raises(UnsupportedError, match=r"model\.eval\(\)"):
         texts(PROMPTS, SEEDS, transformers.GPT2LMHeadModel(config))
+    with pytest.raises(UnsupportedError, match="1024 positions"):
+        texts(PROMPTS, SEEDS, transformers.GPT2LMHeadModel(config).eval(), max_length=1024)
     with pytest.raises(TypeError, match="with its head"):
         texts(PROMPTS, SEEDS, llama().model)
     with pytest.raises(UnsupportedError, match="on the right"):

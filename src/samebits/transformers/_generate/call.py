@@ -54,7 +54,7 @@ class _Decoder:
         if self.has_run:
             raise refusals.own_loop(model)
         self.has_run = True
-        refusals.check_mode(generation_config)
+        refusals.check_mode(model, generation_config, self._arguments)
         given = self._arguments.given
         requests = split_requests(
             model, input_ids, generation_config, model_kwargs, self._arguments, self._seeds
@@ -65,11 +65,16 @@ class _Decoder:
                 f"generate cannot give each request the logits processors that {type(model).__name__} adds; "
                 "call the model's own generate inside samebits.torch.seeded"
             )
+        steps = max(request.budget for request in requests)
+        width = input_ids.shape[1] + steps
         refusals.warn_of_habits(model, max(request.start + request.budget for request in requests) - 1)
-        width = input_ids.shape[1] + max(request.budget for request in requests)
         if width > generation_config.max_length:
-            refusals.check_room(model_kwargs)
-        # That limit counts padding. Each request has its own.
+            refusals.check_room(model, model_kwargs, max(request.start for request in requests) + steps - 1)
+        mask = self._arguments.mask
+        has_gaps = mask is not None and refusals.has_gaps(mask != 0)
+        if mask is not None and has_gaps:
+            refusals.check_gaps(model, mask.shape[1] + steps)
+        # The batch's length limit counts padding, so each request has its own.
         criteria = [x for x in stopping_criteria if type(x) is not MaxLengthCriteria or self._is_users(x)]
         sampler = Sampler(
             requests, input_ids.shape[1], generation_config, criteria, self._arguments.stop_strings()
@@ -77,15 +82,16 @@ class _Decoder:
         config = copy.copy(generation_config)
         config.do_sample = False  # the loop takes the largest score, which the sampler gives to its choice
         config.disable_compile = True  # torch's compiler would bring its own kernels
-        result = model._sample(
-            input_ids,
-            logits_processor=LogitsProcessorList([sampler.choose]),
-            stopping_criteria=StoppingCriteriaList([MaxLengthCriteria(width), sampler]),
-            generation_config=config,
-            synced_gpus=bool(given.get("synced_gpus")),
-            streamer=given.get("streamer"),
-            **model_kwargs,
-        )
+        with invariant(skip_masked=has_gaps):
+            result = model._sample(
+                input_ids,
+                logits_processor=LogitsProcessorList([sampler.choose]),
+                stopping_criteria=StoppingCriteriaList([MaxLengthCriteria(width), sampler]),
+                generation_config=config,
+                synced_gpus=bool(given.get("synced_gpus")),
+                streamer=given.get("streamer"),
+                **model_kwargs,
+            )
         if sampler.scores is not None:
             result.scores = sampler.scores[: len(result.scores)]
         return result

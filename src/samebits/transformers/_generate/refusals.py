@@ -1,5 +1,6 @@
 """What would let a request's text follow its batch, or torch's generator."""
 
+import inspect
 import warnings
 from typing import Any
 
@@ -8,7 +9,7 @@ import transformers
 
 from samebits._support.errors import UnsupportedError
 from samebits.transformers._generate.arguments import Arguments
-from samebits.transformers._habits import rotary_scalings, scans_in_chunks
+from samebits.transformers._habits import rotary_scalings, rotary_settings, scans_in_chunks
 
 _ASSISTED = "assisted decoding draws for tokens that it then rejects"
 
@@ -77,11 +78,8 @@ def _check_padding(model: Any, real: torch.Tensor, is_encoders: bool) -> None:
             "generate cannot go on from a prompt that is padded on the right; "
             'give the tokenizer padding_side="left"'
         )
-    if has_gaps(real):
-        raise UnsupportedError(
-            "attention_mask has a gap between tokens, which would move this model's results; "
-            "put all of a prompt's padding at one end"
-        )
+    if model.config.is_encoder_decoder and has_gaps(real):
+        raise _gap_error("an encoder-decoder counts it among its positions")
     # Encoder-decoders get no position ids, so only those with T5's relative positions can start late.
     is_absolute = not hasattr(model.config, "relative_attention_num_buckets")
     if model.config.is_encoder_decoder and is_absolute and not real[:, 0].all():
@@ -93,15 +91,47 @@ def _check_padding(model: Any, real: torch.Tensor, is_encoders: bool) -> None:
         raise UnsupportedError(f"{type(model).__name__} counts left padding among its positions; {way_out}")
 
 
-def check_mode(config: Any) -> None:
+def check_gaps(model: Any, width: int) -> None:
+    """`skip_masked` takes a gap out of torch's attention, and out of nothing else."""
+    config = model.config.get_text_config()
+    layers = set(getattr(config, "layer_types", None) or ())
+    window = getattr(config, "sliding_window", None)
+    if getattr(model, "_is_stateful", False) or layers - {"full_attention", "sliding_attention"}:
+        raise _gap_error("this model has layers other than attention, which count it")
+    if window and window < width and layers != {"full_attention"}:
+        raise _gap_error(f"this model counts it in its sliding window of {window}")
+    if "position_ids" not in inspect.signature(model.forward).parameters:
+        raise _gap_error("this model takes no position_ids")
+    if config._attn_implementation != "sdpa":
+        raise _gap_error('only a model with attn_implementation="sdpa" can leave it out')
+
+
+def _gap_error(reason: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"the attention mask has a gap between tokens, and {reason}; put all of a prompt's padding at one end"
+    )
+
+
+def check_mode(model: Any, config: Any, arguments: Arguments) -> None:
+    if not config.do_sample and arguments.setting("do_sample", of_model=False) in (None, True):
+        raise UnsupportedError(
+            f"{type(model).__name__} has turned sampling off; give it a temperature, or pass do_sample=False"
+        )
     if (mode := config.get_generation_mode().value) not in ("sample", "greedy_search"):
         raise UnsupportedError(f"generate samples or decodes greedily; leave out the settings for {mode}")
 
 
-def check_room(model_kwargs: dict[str, Any]) -> None:
+def check_room(model: Any, model_kwargs: dict[str, Any], longest: int) -> None:
     """For a batch whose padded rows run past the width that transformers planned for."""
     if any(getattr(value, "is_compileable", False) for value in model_kwargs.values()):
         raise UnsupportedError("a static cache counts padding towards max_length; give max_new_tokens")
+    config = model.config.get_text_config()
+    most = getattr(config, "max_position_embeddings", None)
+    if most and longest > most and not rotary_settings(config):
+        raise UnsupportedError(
+            f"rows that have ended would pass the model's {most} positions while shorter prompts go on to "
+            "max_length; give max_new_tokens"
+        )
 
 
 def warn_of_habits(model: Any, longest: int) -> None:
