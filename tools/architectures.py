@@ -13,10 +13,9 @@ import torch
 import transformers
 
 import samebits.torch as sbt
-from samebits import UnsupportedError
 from samebits._audit.check._language.causes import explain
 from samebits._audit.check._language.decoder import Decoder
-from samebits._audit.check._language.ways import Outcome, Trials
+from samebits._audit.check._language.ways import REFUSED, Outcome, Trials
 from samebits.reports import Report
 
 PAGE = Path(__file__).parents[1] / "docs" / "language-models.md"
@@ -98,23 +97,28 @@ def tiny(name: str, **changes: Any) -> Any:
         return transformers.AutoModelForCausalLM.from_config(config).eval()
 
 
+def not_run(reason: str) -> str:
+    """A refusal starts with its op."""
+    return (
+        f"refused: `{reason.removeprefix(REFUSED).split()[0]}`" if reason.startswith(REFUSED) else "not run"
+    )
+
+
 def cell(trials: Trials, outcome: Outcome) -> str:
     if outcome.failure:
-        return "not run"
-    return explain(trials, outcome).label if outcome.gap else "same"
+        return not_run(outcome.failure)
+    return (explain(trials, outcome).label or "differs") if outcome.gap else "same"
 
 
 def row(name: str) -> str:
-    try:
-        trials = Trials(Decoder(sbt.wrap(tiny(name)), Report("check")), TOKENS)
-        if trials.obstacle:
-            raise RuntimeError(f"{name}: {trials.obstacle}")
+    trials = Trials(Decoder(sbt.wrap(tiny(name)), Report("check")), TOKENS)
+    if trials.obstacle:
+        cells = [not_run(trials.obstacle)] * len(COLUMNS)
+    else:
         found = {outcome.way.title: cell(trials, outcome) for outcome in trials.all()}
         if (head := found.get("The head on the last token", "same")) != "same":
             found["A batch"] = f"head: {head}"
         cells = [found[column] for column in COLUMNS]
-    except UnsupportedError as error:
-        cells = [f"refused: `{str(error).split()[0]}`"] * len(COLUMNS)
     kind, _, variant = name.partition(" ")
     return "| " + " | ".join([f"`{kind}` {variant}".strip(), *cells]) + " |"
 

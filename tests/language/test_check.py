@@ -84,6 +84,18 @@ def test_what_was_not_run_is_not_passed():
         assert words in unchecked(report)
 
 
+def test_the_table_names_a_refused_op(monkeypatch):
+    model = tiny("gpt2")
+
+    def in_cached_calls(_, args, options):
+        if options["use_cache"]:
+            torch.linalg.eig(torch.eye(2))
+
+    model.register_forward_pre_hook(in_cached_calls, with_kwargs=True)
+    monkeypatch.setattr(architectures, "tiny", lambda name: model)
+    assert architectures.row("gpt2").startswith("| `gpt2` | same | same | refused: `aten.linalg_eig")
+
+
 @pytest.mark.slow
 def test_models_that_cannot_be_tried_say_so():
     model = sbt.wrap(tiny("gpt2"))

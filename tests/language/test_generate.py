@@ -274,10 +274,10 @@ def test_a_shared_prefix_cache_gives_the_logits_of_a_request_alone():
     with sbt.invariant(), torch.no_grad():
         shared = llama()(torch.tensor([prefix] * 3)).cache
     together = generate(llama(), seeds=SEEDS, cache=shared, **batch, **options)
-    alone = generate(llama(), torch.tensor([prefix + PROMPTS[2]]), seeds=SEEDS[2:], **options)
-    assert torch.equal(together.sequences[2, -5:], alone.sequences[0, -5:])
-    assert torch.equal(torch.stack(together.logits)[:, 2], torch.stack(alone.logits)[:, 0])
-    assert not torch.equal(sbt.wrap(llama()).generate(**batch, **options).logits[0][2], alone.logits[0][0])
+    alone = generate(llama(), torch.tensor([prefix + PROMPTS[1]]), seeds=SEEDS[1:2], **options)
+    assert torch.equal(together.sequences[1, -5:], alone.sequences[0, -5:])
+    assert torch.equal(torch.stack(together.logits)[:, 1], torch.stack(alone.logits)[:, 0])
+    assert not torch.equal(sbt.wrap(llama()).generate(**batch, **options).logits[0][1], alone.logits[0][0])
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,9 @@ def is_language_model(fn: Any) -> bool:
 
 def hides_language_model(fn: Any) -> bool:
     """Whether `fn` is a module that holds one, or a function that names one."""
-    fn = inspect.unwrap(fn)
+    if "transformers.modeling_utils" not in sys.modules:
+        return False
+    fn = inspect.unwrap(fn) if inspect.isfunction(fn) else fn
     owner = fn.func if isinstance(fn, partial) else getattr(fn, "__self__", fn)
     if library(owner) == "torch" and transformer_in(owner) is None:
         return any(map(is_language_model, getattr(owner, "modules", list)()))

@@ -147,8 +147,11 @@ def _with_causal_head(name: str) -> Any:
     """None unless the checkpoint is that of a causal language model."""
     import transformers
 
-    config = transformers.AutoConfig.from_pretrained(name)
-    heads = transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    try:
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    except (OSError, ValueError):  # an adapter's folder has none. AutoModel loads that, or says what is wrong
+        return None
+    heads: Any = transformers.MODEL_FOR_CAUSAL_LM_MAPPING
     if type(config) not in heads or heads[type(config)].__name__ not in (config.architectures or ()):
         return None
     return transformers.AutoModelForCausalLM.from_pretrained(name).eval()
@@ -166,9 +169,8 @@ def _from_hub(name: str, dtype: str | None, with_head: bool) -> Target:
 
     transformers.logging.disable_progress_bar()
     whole = _with_causal_head(name) if with_head else None
-    if whole is not None and type(whole.base_model) is transformers.MODEL_MAPPING.get(
-        type(whole.config), None
-    ):
+    bodies: Any = transformers.MODEL_MAPPING
+    if whole is not None and type(whole.base_model) is bodies.get(type(whole.config), None):
         model = whole.base_model
     else:
         model = transformers.AutoModel.from_pretrained(name).eval()

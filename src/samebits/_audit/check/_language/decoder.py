@@ -75,7 +75,8 @@ class Decoder:
 
     def in_pieces(self, tokens: Array, ends: Sequence[int]) -> Array:
         """Each piece follows the cache of those before it."""
-        results, cache = [], {}
+        results = []
+        cache: dict[str, Any] = {}
         for start, end in zip([0, *ends], ends, strict=False):
             output = self._call(tokens[None, start:end], np.ones((1, end), np.int64), use_cache=True, **cache)
             name = next((name for name in _CACHE_NAMES if name in output.keys()), None)  # noqa: SIM118

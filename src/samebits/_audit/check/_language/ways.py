@@ -17,6 +17,8 @@ _BATCH = 3
 _CACHED_STEPS = 6
 _CHUNK = 5
 
+REFUSED = "samebits refuses it: "
+
 
 class Run(NamedTuple):
     story: str
@@ -47,6 +49,8 @@ class Outcome(NamedTuple):
 def _words_for(error: Exception) -> str:
     if isinstance(error, NotSupported):
         return str(error)
+    if isinstance(error, UnsupportedError):
+        return f"{REFUSED}{str(error).rstrip('.')}"
     return f"the model failed ({type(error).__name__}: {str(error)[:200]})"
 
 
@@ -55,8 +59,6 @@ class Trials:
         self.decoder, self.tokens = decoder, tokens
         try:
             self.obstacle = self._find_obstacle()
-        except UnsupportedError:
-            raise
         except Exception as error:
             self.obstacle = _words_for(error)
 
@@ -110,8 +112,6 @@ class Trials:
                 self.decoder.forget()
                 results = run.results()
                 found = gap(self._expected[-len(results) :], results)
-            except UnsupportedError:
-                raise
             except Exception as error:  # a model may rightly refuse a cache, or several tokens after one
                 failure = failure or _words_for(error)
                 continue
