@@ -65,6 +65,18 @@ def test_it_is_plain_attention_unless_there_is_a_gap(name, causal, rng):
         assert (a.tobytes() == b.tobytes()) == (name in AT_THE_ENDS)
 
 
+def test_a_gap_between_long_runs_of_keys_changes_no_bit(dtype, rng):
+    grad, q, k, v = long_problem(rng, dtype)
+    seen = (KEY[0] % 70 < 61) & (KEY[0] > 1)
+    closed = k[:, :, seen], v[:, :, seen]
+    k[:, :, ~seen], v[:, :, ~seen] = np.nan, np.inf
+    assert_same_bits(everywhere(primitives.masked_attention, q, k, v, seen), primitives.attention(q, *closed))
+    dq, dk, dv = primitives.masked_attention_backward(grad, q, k, v, seen)
+    expected = primitives.attention_backward(grad, q, *closed)
+    for got, gradient in zip((dq, dk[:, :, seen], dv[:, :, seen]), expected, strict=True):
+        assert_same_bits(got, gradient)
+
+
 def test_padding_does_not_move_the_blocks_of_a_long_row(rng):
     q, k, v = (normal(rng, (1, 1, rows, 8), np.float64) for rows in (2, 66_000, 66_000))
     got = primitives.masked_attention(q, k, v, np.arange(66_000) >= np.array([[0], [301]]))

@@ -1,6 +1,7 @@
 """With `skip_masked`, each route to attention leaves masked keys out."""
 
 import math
+from pathlib import Path
 
 import pytest
 import torch
@@ -8,10 +9,12 @@ import torch.nn.functional as F
 from bits import as_numpy, assert_same_bits
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pytorch.compiling import PLAN, logged
 from pytorch.support import every_dtype, normal
 from reference import attention as reference
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention.bias import causal_lower_right
 from transformers import LlamaConfig, LlamaForCausalLM
 
 import samebits.torch as sbt
@@ -190,6 +193,26 @@ def test_transformer_layers():
         )
 
 
+@pytest.mark.parametrize("dropout", [0.0, 0.1])
+@pytest.mark.parametrize("fault", ["mask shape", "mask dtype", "depth", "heads", "values"])
+def test_bad_arguments_raise_as_by_default(fault, dropout):
+    q, k, v = one_query()
+    k = {"depth": k[..., :5], "heads": k.repeat(1, 2, 1, 1)}.get(fault, k)
+    v = {"values": v[:, :, :9], "heads": v.repeat(1, 2, 1, 1)}.get(fault, v)
+    mask = {"mask shape": SEEN[None], "mask dtype": SEEN[None, :12].long()}.get(fault, SEEN[None, :12])
+    for skip_masked in (False, True):
+        with sbt.invariant(skip_masked=skip_masked), pytest.raises(RuntimeError):
+            attend(q, k, v, mask, dropout)
+
+
+def test_torchs_causal_bias_is_a_mask_too():
+    q, k, v = normal(1, 2, 2, 16), *one_query()[1:]
+    v[:, :, -1] = math.nan
+    with sbt.invariant(skip_masked=True):
+        first = attend(q, k, v, causal_lower_right(2, 12))[:, :, :1]
+        assert_same_bits(first, attend(q[:, :, :1], k[:, :, :-1], v[:, :, :-1]))
+
+
 def test_scripted_attention_is_refused():
     script = torch.jit.CompilationUnit(
         "def f(q, k, v, mask):\n    return torch.ops.aten.scaled_dot_product_attention(q, k, v, mask)\n"
@@ -239,9 +262,25 @@ def test_a_shared_prefix_cache_gives_each_request_its_own_logits(dtype):
     assert not all(map(torch.equal, after_shared_prefix(sbt.wrap(model), prefix, suffixes), alone))
 
 
+@pytest.mark.slow
+@torch.no_grad()
+def test_compiled_models_skip_or_warn_as_wrapped_ones_do():
+    model, prefix = tiny_llama(), torch.randint(1, 50, (7,))
+    suffixes = [torch.randint(1, 50, (length,)) for length in (9, 6, 4)]
+    with logged() as log:
+        got = after_shared_prefix(sbt.compile(model, skip_masked=True), prefix, suffixes)
+    assert set(log) == {PLAN}
+    assert_all_same(got, after_shared_prefix(sbt.wrap(model, skip_masked=True), prefix, suffixes))
+    with pytest.warns(RuntimeWarning, match="spelled by hand"):
+        sbt.compile(tiny_llama(attn_implementation="eager"), skip_masked=True)(prefix[None])
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 @pytest.mark.parametrize("grad_mode", [torch.enable_grad, torch.no_grad])
 def test_attention_that_is_spelled_by_hand_gets_a_warning(grad_mode, dtype):
     model = sbt.wrap(tiny_llama(dtype, attn_implementation="eager"), skip_masked=True)
-    with grad_mode(), pytest.warns(RuntimeWarning, match=r"in model\.layers\.\d\.self_attn.*by hand"):
+    with grad_mode(), pytest.warns(RuntimeWarning, match="spelled by hand") as caught:
         model(torch.tensor([[3, 4, 5]]))
+    assert {Path(each.filename).name for each in caught.list if each.category is RuntimeWarning} == {
+        "modeling_llama.py"
+    }

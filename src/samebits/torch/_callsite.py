@@ -1,5 +1,6 @@
 """Where an op was called from: the module's path in its model, and the user's source line."""
 
+import itertools
 import os
 import sysconfig
 from types import FrameType
@@ -32,6 +33,13 @@ def describe_callsite() -> str:
     parts = [module and f"in {module}", line, user_line and user_line != line and f"called from {user_line}"]
     text = ", ".join(part for part in parts if part)
     return f" ({text})" if text else ""
+
+
+def warning_level() -> int:
+    """The `stacklevel` with which the caller's warning names the first line outside torch and samebits."""
+    names = (frame.f_code.co_filename for frame in _internals.frames())
+    inside = itertools.takewhile(lambda name: name.startswith((*_FRAMEWORK, "<frozen")), names)
+    return len(list(inside))
 
 
 def _first_line(frames: list[FrameType]) -> str | None:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from samebits._support.errors import UnsupportedError
 from samebits.torch import _internals
-from samebits.torch._callsite import describe_callsite
+from samebits.torch._callsite import describe_callsite, warning_level
 from samebits.torch._state import OpenBlock, Skipping, state
 
 # Low enough for any number that models mask with, such as -10,000, after a score was added to it.
@@ -89,15 +89,18 @@ def refusal(what: str, way_out: str) -> UnsupportedError:
     )
 
 
+def may_be_attention(x: Tensor, axis: int) -> bool:
+    """Of a softmax that `skip_masked` binds, and that is not one of its own."""
+    return is_on() and not gaps_are_closed.get() and x.ndim >= 3 and axis in (-1, x.ndim - 1)
+
+
 def warn_of_masked_scores(x: Tensor, axis: int) -> None:
     """For a softmax. A mask that has been added to the scores can no longer be taken out of them."""
-    if not is_on() or gaps_are_closed.get() or x.ndim < 3 or axis not in (-1, x.ndim - 1):
-        return
-    if (x <= _LOOKS_MASKED).any():
+    if may_be_attention(x, axis) and (x <= _LOOKS_MASKED).any():
         warnings.warn(
-            f"a softmax has masked scores{describe_callsite()}. If this is attention spelled by hand, "
+            "this softmax has masked scores. If it is attention that is spelled by hand, "
             "skip_masked=True does not cover it: a gap among its keys moves bits, and a masked NaN spreads.\n"
             'Use scaled_dot_product_attention; in transformers, attn_implementation="sdpa".',
             RuntimeWarning,
-            stacklevel=1,
+            stacklevel=warning_level(),
         )

@@ -119,8 +119,8 @@ class Tracer(_internals.BareDispatchMode):
             raise NotCapturable(f"runs {op}")
         if name.strip("_") in ONCE_REFUSED:  # only the eager mode knows whether a block allows it
             raise NotCapturable(f"runs {op}")
-        if name in ("_softmax", "_safe_softmax") and _skipping.is_on():  # the eager mode may have to warn
-            raise NotCapturable(f"runs {op} with skip_masked")
+        if name in ("_softmax", "_safe_softmax") and _skipping.may_be_attention(*args[:2]):
+            raise NotCapturable(f"runs {op} with skip_masked")  # only the eager mode can look for a mask
         if name in _REWRITTEN:
             return _REWRITTEN[name](self, op, *args, **kwargs)
         if torch.Tag.nondeterministic_seeded in op.tags and "attention" not in name:

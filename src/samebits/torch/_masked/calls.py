@@ -27,9 +27,11 @@ def _seen_in(mask: Tensor, q: Tensor) -> Tensor:
     return mask if mask.dtype is torch.bool else ~(mask <= _cutoff(q, mask))
 
 
-def _refuse_gpu(q: Tensor) -> None:
+def _is_on_cpu(q: Tensor) -> bool:
+    """A device that the mode refuses anyway, or that holds no values, is left to the ordinary route."""
     if q.is_cuda:
         raise _skipping.refusal("attention on a GPU", "Run the model on the CPU")
+    return q.is_cpu
 
 
 def _as_autocast_would(*tensors: Any) -> list[Any]:
@@ -57,9 +59,8 @@ def attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    if attn_mask is None and not is_causal:
+    if (attn_mask is None and not is_causal) or not _is_on_cpu(query):
         return ORDINARY_ROUTE
-    _refuse_gpu(query)
     if query.is_nested:
         raise _skipping.refusal("attention on nested tensors", "Pad them")
     q, k, v, mask = _as_autocast_would(query, key, value, _internals.as_plain_mask(attn_mask, query.device))
@@ -200,10 +201,9 @@ class _TorchWithMask:
 
 
 def multi_head_attention(*args: Any, **kwargs: Any) -> Any:
-    """No function mode sees the calls inside it."""
-    if kwargs.get("attn_mask") is None and kwargs.get("key_padding_mask") is None and len(args) < 15:
+    """No function mode sees the calls inside it. torch hands a mode the masks by name."""
+    if (kwargs["attn_mask"] is None and kwargs["key_padding_mask"] is None) or not _is_on_cpu(args[0]):
         return ORDINARY_ROUTE
-    _refuse_gpu(args[0])
     stand_in = _TorchWithMask()
     return _internals.past_function_modes(
         F.multi_head_attention_forward,
