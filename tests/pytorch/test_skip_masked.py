@@ -207,9 +207,9 @@ def test_bad_arguments_raise_as_by_default(fault, dropout):
 
 def test_torchs_causal_bias_is_a_mask_too():
     q, k, v = normal(1, 2, 2, 16), *one_query()[1:]
-    v[:, :, -1] = math.nan
+    v[:, :, -1], bias = math.nan, causal_lower_right(2, 12)
     with sbt.invariant(skip_masked=True):
-        first = attend(q, k, v, causal_lower_right(2, 12))[:, :, :1]
+        first = attend(q, k, v, bias)[:, :, :1]
         assert_same_bits(first, attend(q[:, :, :1], k[:, :, :-1], v[:, :, :-1]))
 
 
