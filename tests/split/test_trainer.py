@@ -36,9 +36,10 @@ def _one_thread():
 
 def assert_one_outcome(folder, **options):
     """At 1, 2 and 3 processes, and when 3 go on from the middle of the second epoch of 2."""
-    alone = outcome(folder / "1", **SAVING, **options)
-    two = [{"folder": folder / "2", "accumulation": 2, **SAVING, **options}]
-    three = [{"folder": folder / "3", **SAVING, **options}]
+    options = SAVING | options
+    alone = outcome(folder / "1", **options)
+    two = [{"folder": folder / "2", "accumulation": 2, **options}]
+    three = [{"folder": folder / "3", **options}]
     three.append(three[0] | {"folder": folder / "resumed", "resume": folder / "2/checkpoint-4"})
     for world_size, runs in ((2, two), (3, three)):
         for results in ranks.succeed(world_size, trainers.outcomes, runs):
@@ -62,17 +63,19 @@ def test_one_outcome_at_1_2_and_3_processes_and_across_a_resume(tmp_path):
         {"task": "causal", "lora": True, "bf16": True, "activation_checkpointing": True},
         {"task": "causal", "neftune_noise_alpha": 5.0, "label_smoothing_factor": 0.1},
         {"train_sampling_strategy": "group_by_length", "optim": "adafactor"},
-        {"dataloader_drop_last": True, "num_train_epochs": 3, "optim": "rmsprop"},
+        # This one resumes between two epochs.
+        {"dataloader_drop_last": True, "max_steps": 6, "optim": "rmsprop", "eval_strategy": "steps"},
         {"task": "masked", "dataloader_num_workers": 1, "optim": "adamw_torch"},
-        {"max_steps": 8, "optim": "adagrad", "load_best_model_at_end": True, "save_strategy": "epoch"},
+        {"optim": "adagrad", "load_best_model_at_end": True, "eval_strategy": "steps", "eval_steps": 2},
+        {
+            "lr_scheduler_type": "reduce_lr_on_plateau",
+            "lr_scheduler_kwargs": {"patience": 0},
+            "max_steps": 10,
+        },
     ],
     ids=str,
 )
-def test_one_outcome_with_other_settings(tmp_path, monkeypatch, options):
-    options = dict(options)
-    if options.pop("save_strategy", None):
-        monkeypatch.setitem(SAVING, "eval_strategy", "steps")
-        options["eval_steps"] = 2
+def test_one_outcome_with_other_settings(tmp_path, options):
     assert_one_outcome(tmp_path, **options)
 
 
@@ -250,6 +253,26 @@ def test_a_checkpoint_that_lacks_something_is_refused(tmp_path, checkpoint):
         make(tmp_path).train(str(folder))
 
 
+class EndsEpochs(transformers.TrainerCallback):
+    def on_step_end(self, args, state, control, **_):
+        control.should_epoch_stop = True
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("options", "text"),
+    [
+        ({"given": {"callbacks": [EndsEpochs]}, "num_train_epochs": 3}, "ended an epoch early"),
+        ({"lr_scheduler_type": "reduce_lr_on_plateau"}, "before the scheduler saw"),
+    ],
+)
+def test_a_checkpoint_whose_step_does_not_give_its_place_is_refused(tmp_path, options, text):
+    options = SAVING | {"save_steps": 3} | options
+    make(tmp_path, **options).train()
+    with pytest.raises(sb.UnsupportedError, match=text):
+        make(tmp_path, **options).train(str(tmp_path / "checkpoint-3"))
+
+
 def test_weights_that_were_made_outside_get_a_warning(tmp_path, checkpoint, recwarn):
     def train(kind):
         given = {"model_init": None, "model": kind.from_pretrained(checkpoint)}
@@ -268,6 +291,7 @@ def test_weights_that_were_made_outside_get_a_warning(tmp_path, checkpoint, recw
     ("job", "text"),
     [
         (trainers.with_unseeded_head, "the ranks disagree about the weights"),
+        (trainers.with_a_seed_for_each_rank, "the ranks disagree about seed"),
         (trainers.with_a_bad_row, "NoneType"),
         (trainers.without_use_cpu, "use_cpu=True"),
     ],

@@ -127,6 +127,10 @@ def with_unseeded_head(folder):
     make(folder, given={"model_init": None, "model": build()}).train()
 
 
+def with_a_seed_for_each_rank(folder):
+    make(folder, seed=dist.get_rank()).train()
+
+
 def with_a_bad_row(folder):
     data = rows()
     data[11]["input_ids"] = None

@@ -123,3 +123,14 @@ def check_optimiser(optimiser: torch.optim.Optimizer, model: nn.Module) -> None:
     own = set(model.parameters())
     if any(x.requires_grad and x not in own for group in optimiser.param_groups for x in group["params"]):
         raise refuse("a trained parameter outside the model", "Register it in the model")
+
+
+def check_ranks_agree(settings: dict[str, Any]) -> None:
+    first, *others = Peers(None).gather(settings)
+    for rank, other in enumerate(others, 1):
+        for key, value in first.items():
+            if other[key] != value:
+                raise ValueError(
+                    f"the ranks disagree about {key}: rank 0 has {value!r}, and rank {rank} has "
+                    f"{other[key]!r}. Give every rank the same arguments and the whole dataset."
+                )

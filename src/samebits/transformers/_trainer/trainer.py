@@ -104,8 +104,9 @@ class Trainer(_Stock):  # type: ignore[misc]
         if self.args.world_size > 1:  # or else a stock Trainer would later train it on each rank alone
             vars(self.model).pop("_is_accelerate_prepared", None)
         refusals.check_optimiser(self.optimizer, self.model)
+        refusals.check_ranks_agree(self._settings())
         if checkpoint is not None:
-            weights.check_resume(self, self._settings(), checkpoint)
+            weights.check_resume(self, self._settings(), checkpoint, batches.steps)
         elif self.model_init is None and not self._was_made_in_block and self.is_world_process_zero():
             weights.warn_of_fresh(self.model)
         return prepared
@@ -250,8 +251,7 @@ class Trainer(_Stock):  # type: ignore[misc]
         self.optimizer.step()
         self._tell("on_optimizer_step")
         rate = self._get_learning_rate()
-        by_metric = torch.optim.lr_scheduler.ReduceLROnPlateau, transformers.optimization.GreedyLR
-        if not isinstance(self.lr_scheduler, by_metric):
+        if not isinstance(self.lr_scheduler, weights.STEPPED_BY_METRICS):
             self.lr_scheduler.step()
         self.model.zero_grad()
         return norm, rate

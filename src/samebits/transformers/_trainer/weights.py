@@ -7,10 +7,14 @@ from typing import Any
 
 import transformers
 from torch import nn
+from torch.optim.lr_scheduler import ReduceLROnPlateau
+from transformers.optimization import GreedyLR
 from transformers.trainer import OPTIMIZER_NAME, SCHEDULER_NAME
 
 from samebits.torch.distributed._model import CheckedModel
 from samebits.transformers._trainer.refusals import refuse
+
+STEPPED_BY_METRICS = ReduceLROnPlateau, GreedyLR
 
 # Our entry among the callbacks' states in trainer_state.json. Stock passes over names that it does not know.
 _ENTRY = "samebits"
@@ -48,7 +52,8 @@ def record(trainer: transformers.Trainer, settings: dict[str, Any]) -> None:
     states[_ENTRY] = {"version": _VERSION, "step": step, **settings, "weights": checksum(model)}
 
 
-def check_resume(trainer: transformers.Trainer, settings: dict[str, Any], folder: str) -> None:
+def check_resume(trainer: transformers.Trainer, settings: dict[str, Any], folder: str, steps: int) -> None:
+    """`steps` is the number in an epoch."""
     if not all(Path(folder, name).is_file() for name in (OPTIMIZER_NAME, SCHEDULER_NAME)):
         raise refuse(
             f"resuming from {folder}, which lacks the optimiser or the scheduler",
@@ -75,3 +80,20 @@ def check_resume(trainer: transformers.Trainer, settings: dict[str, Any], folder
                 f"{folder} was saved with {key}={saved.get(key)!r}, and this run has {own!r}, so it would "
                 f"not go on as that one. {_ADVICE.get(key, 'Keep it as it was')}; or else start a new run."
             )
+    _check_place(trainer, folder, steps)
+
+
+def _check_place(trainer: transformers.Trainer, folder: str, steps: int) -> None:
+    """A resumed run works out its place from the step alone."""
+    step, args = trainer.state.global_step, trainer.args
+    if round((trainer.state.epoch or 0) * steps) != step:
+        raise refuse(f"resuming from {folder}, after a callback ended an epoch early", "Start a new run")
+    is_before_evaluation = step % steps == 0 and (args.save_strategy, args.eval_strategy) == (
+        "steps",
+        "epoch",
+    )
+    if is_before_evaluation and isinstance(trainer.lr_scheduler, STEPPED_BY_METRICS):
+        raise refuse(
+            f"resuming from {folder}, which was saved before the scheduler saw its epoch's metrics",
+            "Resume from another checkpoint, or give save_strategy and eval_strategy one value",
+        )
