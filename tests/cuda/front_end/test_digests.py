@@ -10,7 +10,7 @@ from samebits._selftest import digests
 from samebits._selftest.torch_family import on_device
 
 KNOWN = digests.read(digests.PATH)
-CASES = [case for case in _selftest.cases_of("torch") if case.is_available]
+CASES = [case for case in _selftest.cases_of("torch") if case.is_available and not case.is_cpu_only]
 _QUICK = {"torch/shortcut/linear", "torch/gradient/matmul/bmm", "torch/no_gradient/to_integers"}
 # The cases that read values on the host, themselves or through an op that docs/pytorch.md lists.
 _WAITING = """
