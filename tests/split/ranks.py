@@ -24,6 +24,7 @@ _context.set_forkserver_preload(
         "arch.data.sp500",
         "transformers.models.bert.modeling_bert",
         "transformers.trainer",
+        "samebits.lightning",
     ]
 )
 

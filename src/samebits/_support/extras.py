@@ -15,6 +15,7 @@ EXTRAS = {
     "torch": {"torch": "torch"},
     "transformers": {"torch": "torch", "transformers": "transformers"},
     "trainer": {"torch": "torch", "transformers": "transformers", "accelerate": "accelerate"},
+    "lightning": {"torch": "torch", "lightning": "lightning"},
     "tensorflow": {"tensorflow": _TENSORFLOW, "keras": "keras"},
     "onnx": {"onnx": "onnx"},
     "sklearn": {"sklearn": "scikit-learn"},
@@ -25,6 +26,7 @@ EXTRAS = {
 # The oldest and the newest minor release that the tests have passed on.
 TESTED = {
     "torch": ((2, 11), (2, 16)),
+    "lightning": ((2, 6), (2, 6)),
     "tensorflow": ((2, 22), (2, 22)),
     "keras": ((3, 16), (3, 16)),
     "onnx": ((1, 24), (1, 24)),
@@ -63,7 +65,7 @@ def check_release(framework: ModuleType) -> None:
             f"upgrade it with: pip install -U {package}"
         )
     if release > newest:
-        front_end = "tensorflow" if name == "keras" else name
+        front_end = {"keras": "tensorflow", "lightning": "torch"}.get(name, name)
         warnings.warn(
             f"samebits is untested with {name} {version}; the newest tested is {newest[0]}.{newest[1]}. "
             f"Before you rely on its bits, run: samebits selftest --{front_end}",
