@@ -154,7 +154,7 @@ def weights(module):
 
 
 def fit(accumulation=1, save=None, resume=None, strategy="ours", options=(), workers=0):
-    """The weights' digest, each epoch's metrics, and the other results that must not follow the world size."""
+    """The weights' digest, each epoch's metrics, and what else must not follow the world size."""
     os.environ.pop("PL_GLOBAL_SEED", None)
     module = Classifier()
     trainer = make_trainer(

@@ -11,6 +11,7 @@ import torch
 from split import lightning_jobs as jobs
 from split import ranks
 from torch import nn
+from torch.distributed.fsdp import FSDPModule
 from torch.utils import data
 
 import samebits as sb
@@ -116,6 +117,12 @@ class Normalised(jobs.Classifier):
         self.head = nn.Sequential(nn.BatchNorm1d(16), self.head)
 
 
+class Sharded(jobs.Classifier):
+    def __init__(self):
+        super().__init__()
+        self.head.__class__ = type("FSDPLinear", (FSDPModule, nn.Linear), {})  # as `fully_shard` does
+
+
 class Endless(data.IterableDataset):
     def __iter__(self):
         return itertools.count()
@@ -128,6 +135,8 @@ class Endless(data.IterableDataset):
         ("self.seen", Counts, None, {}),
         ("all_gather", Gathers, None, {}),
         ("BatchNorm1d", Normalised, None, {}),
+        ("FSDP", Sharded, None, {}),
+        ("16-mixed", None, None, {"plugins": [pl.plugins.MixedPrecision("16-mixed", "cpu")]}),
         ("IterableDataset", None, data.DataLoader(Endless()), {}),
         ("a list's rows", None, data.DataLoader(range(4), batch_sampler=[[0, 1]]), {}),
         ("a range's rows", None, data.DataLoader(range(4), sampler=range(4)), {}),

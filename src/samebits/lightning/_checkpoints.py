@@ -42,7 +42,7 @@ def entry_of(checkpoint: dict[str, Any]) -> dict[str, Any] | None:
     if entry is None:
         if _internals.is_inside_an_epoch(checkpoint):
             raise UnsupportedError(
-                "another strategy wrote this checkpoint inside an epoch, so the rows that remain are unknown.\n"
+                "another strategy wrote this checkpoint inside an epoch, so the rows left are unknown.\n"
                 "Resume from the end of an epoch, or take only the weights with load_from_checkpoint."
             )
         return None
@@ -55,9 +55,9 @@ def resume(entry: dict[str, Any], trainer: Trainer, terms: dict[str, int]) -> No
     for what, saved in entry["terms"].items():
         if terms[what] != saved:
             raise ValueError(
-                f"the checkpoint's {what} is {saved}, but this run's is {terms[what]}. Keep the seed, micro_batch "
-                "and batch_size x accumulate_grad_batches x processes, or take only the weights with "
-                "load_from_checkpoint."
+                f"the checkpoint's {what} is {saved}, but this run's is {terms[what]}. Keep the seed, "
+                "micro_batch and batch_size x accumulate_grad_batches x processes, or take only the weights "
+                "with load_from_checkpoint."
             )
     module, position = trainer.lightning_module, entry["position"]
     in_epoch = position["next"] not in (Next.EPOCH_SCHEDULERS, Next.EPOCH)

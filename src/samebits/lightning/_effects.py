@@ -1,6 +1,6 @@
 """What `training_step` leaves behind: logs, torchmetrics' updates, and items added to the module's lists.
 
-Each rank runs only some micro-batches. So these are held back, and every rank then applies them all, in order.
+Each rank runs only some micro-batches. So these are held back, and every rank applies them all, in order.
 """
 
 import copy
@@ -71,7 +71,7 @@ class Recorder:
         ]
         before = _attributes(module)
         lengths = {name: len(value) for name, value in before.items() if type(value) is list}
-        sizes = _sizes(before)
+        marks = _marks(before)
         originals = [vars(owner).get(name) for owner, name, _ in stand_ins]
         try:
             for owner, name, stand_in in stand_ins:
@@ -85,12 +85,12 @@ class Recorder:
                 effects.appended[name] = portable(before[name][length:])
                 del before[name][length:]
         after = _attributes(module)
-        now = _sizes(after)
+        now = _marks(after)
         for name in after:
-            if name not in before or before[name] is not after[name] or sizes[name] != now[name]:
+            if name not in before or before[name] is not after[name] or marks[name] != now[name]:
                 raise UnsupportedError(
                     f"training_step changed self.{name}, which would follow the rank.\n"
-                    "Use self.log, a torchmetrics metric or a list's append, or change it in on_train_batch_end."
+                    "Use self.log, a torchmetrics metric or list.append, or change it in a hook."
                 )
 
     def _log(self, effects: Effects, *args: Any, **kwargs: Any) -> None:
@@ -145,20 +145,23 @@ class Recorder:
 
 
 def _attributes(module: nn.Module) -> dict[str, Any]:
-    return {name: value for name, value in vars(module).items() if name != "_metric_attributes"}
+    """`backward` watches the parameters and buffers."""
+    return {name: value for name, value in vars(module).items() if name not in ("_parameters", "_buffers")}
 
 
-def _sizes(attributes: dict[str, Any]) -> dict[str, Any]:
+def _marks(attributes: dict[str, Any]) -> dict[str, Any]:
     """Something that moves when a value changes in place."""
 
-    def size(value: Any) -> Any:
+    def mark(value: Any) -> Any:
         if isinstance(value, Tensor):
             return times_written(value)
         if isinstance(value, dict):
             return [(id(item), len(item) if isinstance(item, list) else None) for item in value.values()]
-        return len(value) if isinstance(value, list | set | deque) else None
+        if isinstance(value, list | deque) and value:  # a sliding window keeps its length
+            return len(value), id(value[0]), id(value[-1])
+        return len(value) if isinstance(value, list | deque | set) else None
 
-    return {name: size(value) for name, value in attributes.items()}
+    return {name: mark(value) for name, value in attributes.items()}
 
 
 def _reduced(logs: list[_Log]) -> float:

@@ -49,7 +49,7 @@ def is_inside_an_epoch(checkpoint: dict[str, Any]) -> bool:
 
 
 class Next(enum.StrEnum):
-    """What the loop was about to do. Stock's resume skips some of these, such as a plateau scheduler's step."""
+    """What the loop was about to do. Stock's resume skips some, such as a plateau scheduler's step."""
 
     VALIDATION = "validation"  # if it is due
     STEP_END = "step end"

@@ -121,7 +121,7 @@ class TrainingLoader(Loader):
 
 
 class EvaluationLoader(Loader):
-    """Validation and testing give every rank every micro-batch. Prediction deals the rows out, as on stock."""
+    """Validation and testing give every rank every micro-batch. Prediction deals rows out, as on stock."""
 
     def __init__(self, original: Any, run: Run) -> None:
         super().__init__(original, run)

@@ -173,7 +173,7 @@ class Strategy(strategies.DDPStrategy):
         return loader
 
     def training_step(self, first: Any, *args: Any) -> dict[str, Any]:
-        """Runs this rank's micro-batches. Their gradients wait for `backward`, which comes after `zero_grad`."""
+        """Runs this rank's micro-batches. The gradients wait for `backward`, which follows `zero_grad`."""
         module, share, recorder = self._module, self._share, self._recorder
         assert recorder is not None
         if self._trainer.accumulate_grad_batches != 1:
