@@ -26,6 +26,7 @@ SUITES = (
     "distributions",
     "distributed",
     "trainer",
+    "strategy",
     "audit",
 )
 

@@ -41,10 +41,12 @@ class Strategy(strategies.DDPStrategy):
         *,
         start_method: Literal["popen", "spawn", "fork", "forkserver"] = "popen",
         process_group_backend: str | None = None,
-        timeout: timedelta = timedelta(minutes=30),
+        timeout: timedelta | None = None,
     ) -> None:
         super().__init__(
-            start_method=start_method, process_group_backend=process_group_backend, timeout=timeout
+            start_method=start_method,
+            process_group_backend=process_group_backend,
+            timeout=timeout or timedelta(minutes=30),
         )
         self._micro_batch = integer("micro_batch", micro_batch, 1)
         self._seed = 0
