@@ -120,7 +120,8 @@ class Normalised(jobs.Classifier):
 class Sharded(jobs.Classifier):
     def __init__(self):
         super().__init__()
-        self.head.__class__ = type("FSDPLinear", (FSDPModule, nn.Linear), {})  # as `fully_shard` does
+        # As `fully_shard` does, but with no group, and so no shards to move.
+        self.head.__class__ = type("FSDPLinear", (FSDPModule, nn.Linear), {"_apply": nn.Module._apply})
 
 
 class Endless(data.IterableDataset):
