@@ -176,9 +176,55 @@ def test_traces_that_prove_little_are_not_ok(record, diff):
     for name in "ab":
         assert "no op was recorded" in record(name, "return x.T", status=2).out
     assert "prove little" in diff(2)["unchecked"][0]
-    record("a", "return {'one': x.sin()}")
-    record("b", "x.sin(); return {'two': x.cos()}")
-    assert not diff(2)["ok"]
+
+
+@pytest.mark.parametrize(
+    ("body", "doubt"),
+    [
+        ("return slice(x.sin().numpy() * {})", "no result could be read"),
+        ("return x.sin(), slice(x * {})", "could not be read"),
+        ("return x.sin(), x.to_sparse() * {}", "could not be read"),
+        ("return (x.sin() * {}).argmax(1)", "no result is a float"),
+        ("x.sin() * {}", "no result is a float"),
+    ],
+)
+def test_results_that_could_hide_a_difference_are_not_ok(record, diff, body, doubt):
+    record("a", body.format(2))
+    record("b", body.format(3))
+    assert doubt in diff(2)["unchecked"][-1]
+    diff(2 if body.startswith("return slice") else 0, "a a")
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [("{'one': h}", "{'two': h[:2]}"), ("h, h", "h, None"), ("h, h", "h, slice(h)"), ("h", "None")],
+)
+def test_results_with_other_parts_are_a_finding(record, diff, one, other):
+    record("a", f"h = x.sin(); return {one}")
+    record("b", f"h = x.sin(); return {other}")
+    for files in ("a b", "b a"):
+        assert {*causes(diff(1, files))} == {("output", None)}
+
+
+def test_other_models_with_equal_results_are_a_finding(record, diff):
+    body = "return x.sin() + 0 * model(x).sum()"
+    record("a", body, "model = layer")
+    for model in ("torch.nn.Linear(16, 8)", "torch.nn.Sequential(layer, torch.nn.Linear(16, 8))"):
+        record("b", body, f"model = {model}")
+        assert causes(diff()) == causes(diff(1, "b a")) == [("weights", None)]
+
+
+def test_only_a_trace_or_an_empty_file_is_replaced(record):
+    for content in (Path("x.npy").read_bytes(), gzip.compress(b"day,close\n"), b"\x1f\x8b"):
+        Path("kept").write_bytes(content)
+        assert "left untouched" in record("kept", "raise SystemExit", status=2).err
+        assert Path("kept").read_bytes() == content
+    assert "left untouched" in record("made", "return x.sin()", "np.savetxt('made', [1])", status=2).err
+    assert np.loadtxt("made") == 1
+    Path("a").touch()
+    for op in ("sin", "cos"):
+        record("a", f"return x.{op}()")
+        assert read("a").steps[0].op == f"aten.{op}"
 
 
 def test_the_file_holds_no_data_or_path(record, tmp_path):

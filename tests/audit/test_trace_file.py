@@ -44,6 +44,7 @@ def file(tmp_path_factory):
         (lambda: packed({}), "'steps' is missing"),
         (lambda: packed({"steps": [0] * 200_001}), "over 200,000 ops"),
         (lambda: packed(b"") + gzip.compress(b" " * (1 << 20)) * 65, "over 64 MiB"),
+        (lambda: packed(b"[") + gzip.compress(b"[]," * 100_000) * 61, "over 12,000,000 items"),
     ],
 )
 def test_a_bad_file_is_named_with_its_fault(file, capsys, make, reason):

@@ -1,6 +1,7 @@
 """`samebits trace record | diff`."""
 
 import argparse
+import gc
 from typing import Any
 
 from samebits._cli._flags import add_batch_arguments, add_report_flags, batch_source, target_files
@@ -43,4 +44,11 @@ def _diff(arguments: argparse.Namespace) -> int:
     from samebits._audit.trace.file import read
 
     check_page_path(arguments, arguments.a, arguments.b)
-    return publish(compare(read(arguments.a), read(arguments.b)), arguments)
+    was_collecting = gc.isenabled()
+    gc.disable()  # long traces are millions of objects in no cycle, and searching them takes most of the time
+    try:
+        report = compare(read(arguments.a), read(arguments.b))
+    finally:
+        if was_collecting:
+            gc.enable()
+    return publish(report, arguments)

@@ -36,6 +36,7 @@ class Side:
         for value in _reads(trace):
             self._read[value.source].add(value.digest)
         self.uses = Counter((step.op, step.module) for step in self.steps)
+        self.apart = {at for at in range(len(self.steps)) if not self._agrees(at)}
 
     def is_shared(self, value: Value) -> bool:
         return value.digest in self._shared
@@ -54,8 +55,9 @@ class Side:
             if not i or value.digest in read or (in_part and value.type.startswith(f"{first}["))
         ]
 
-    def agrees(self, at: int) -> bool:
-        return all(self.is_shared(self.steps[at].outputs[i]) for i in self.counted(at))
+    def _agrees(self, at: int) -> bool:
+        shared = [*map(self.is_shared, self.steps[at].outputs)]
+        return all(shared) or (shared[0] and all(shared[i] for i in self.counted(at)))
 
     def origin(self, results: Iterable[Value]) -> int | None:
         """The earliest op that does not agree, of those that lead to these results through such values."""
@@ -68,7 +70,7 @@ class Side:
             if at not in in_part and all(value.digest != output.digest for output in step.outputs):
                 in_part.add(at)  # it may have written only a part of this memory, and an earlier op the rest
                 waiting += [value._replace(source=output.source) for output in step.outputs]
-            if at not in found and not self.agrees(at):
+            if at not in found and at in self.apart:
                 found.add(at)
                 waiting += [x for x in step.inputs if not self.is_shared(x)]
         return min(found, default=None)

@@ -10,7 +10,7 @@ from samebits._support.wording import count, listing
 from samebits.reports import Finding, Report
 
 _BEFORE_ANY_OP = -1
-_NONE = Value(None, "")
+_REAL = ("float", "bfloat", "complex")
 
 
 class _Placed(NamedTuple):
@@ -19,8 +19,8 @@ class _Placed(NamedTuple):
 
 
 def differing(a: dict[str, Value], b: dict[str, Value]) -> list[str]:
-    """The names that both have, with other bits or another shape."""
-    readable = (name for name in a if name in b and a[name].digest and b[name].digest)
+    """The names that both have, with other bits or another shape, or readable in only one."""
+    readable = (name for name in a if name in b and (a[name].digest or b[name].digest))
     return [name for name in readable if bits([a[name]]) != bits([b[name]])]
 
 
@@ -59,8 +59,7 @@ def _other_inputs(a: Trace, b: Trace) -> Iterator[_Placed]:
         yield _Placed(_BEFORE_ANY_OP, Finding("input", message, column=name))
 
 
-def _other_weights(a: Trace, b: Trace) -> Iterator[_Placed]:
-    """A weight that only one run has, with none like it in the other, belongs to a spelling."""
+def _unshared_weights(a: Trace, b: Trace) -> tuple[list[Weight], list[Weight]]:
 
     def without(weights: list[Weight], others: list[Weight], key: Callable[[Weight], object]) -> list[Weight]:
         shared = {*map(key, others)}
@@ -70,16 +69,24 @@ def _other_weights(a: Trace, b: Trace) -> Iterator[_Placed]:
     ours, theirs = a.weights, b.weights
     for key in (lambda x: (x.value.digest, x.module), lambda x: x.value.digest):
         ours, theirs = without(ours, theirs, key), without(theirs, ours, key)
+    return ours, theirs
+
+
+def _other_weights(a: Trace, b: Trace) -> Iterator[_Placed]:
+    """Those that have a like one in the other run: of the same shape, or else in the same module."""
+    ours, theirs = _unshared_weights(a, b)
 
     def shape(weight: Weight) -> str:
         return weight.value.type.partition("[")[2]
 
-    in_b = {shape(weight): weight for weight in reversed(theirs)}
-    if changed := [weight for weight in ours if shape(weight) in in_b]:
+    by_shape = {shape(weight): weight for weight in reversed(theirs)}
+    by_module = {weight.module: weight for weight in reversed(theirs)}
+    if changed := [weight for weight in ours if shape(weight) in by_shape or weight.module in by_module]:
         first = changed[0]
+        like = by_shape.get(shape(first)) or by_module[first.module]
         message = (
             f"The runs have other weights: {len(changed):,} of {len(a.weights):,}, and this is the first "
-            f"({_types(first.value, in_b[shape(first)].value)}). The ops that read them cannot be compared. "
+            f"({_types(first.value, like.value)}). The ops that read them cannot be compared. "
             "Load both from one file; on stock, a seed does not give the same weights on every machine."
         )
         yield _Placed(first.step, Finding("weights", message, module=first.module))
@@ -181,8 +188,26 @@ def _other_results(
         yield placed
 
 
+def _lone_weights(a: Side, b: Side) -> Iterator[Finding]:
+    """One that the other run computes or reads as a plain tensor belongs to a spelling."""
+    for side, weights in zip((a, b), _unshared_weights(a.trace, b.trace), strict=True):
+        if lone := [weight for weight in weights if not side.is_shared(weight.value)]:
+            message = (
+                f"The runs are of other models, though no result shows it: only {side.name} has "
+                f"{count(len(lone), 'weight')}, and this is the first ({lone[0].value.type})."
+            )
+            yield Finding("weights", message, module=lone[0].module)
+
+
+def _lone_results(a: Side, b: Side) -> Iterator[Finding]:
+    for side, other in ((a, b), (b, a)):
+        if lone := [name for name in side.trace.results if name not in other.trace.results]:
+            message = f"The results have other parts: only {side.name} has {listing(lone)}."
+            yield Finding("output", message, column=lone[0])
+
+
 def _only_untraced(a: Trace, b: Trace) -> Iterator[Finding]:
-    for name in differing(a.untraced, b.untraced)[:1]:
+    for name in [*differing(a.untraced, b.untraced), *sorted(a.untraced.keys() ^ b.untraced.keys())][:1]:
         message = (
             "The traced runs agree, and the second, untraced runs do not. The target takes a fused or "
             "compiled route when nothing watches it, reads unwritten memory, or is not deterministic."
@@ -202,22 +227,39 @@ def _environments(a: Trace, b: Trace) -> str:
 
 def _gaps(a: Side, b: Side, is_explained: bool) -> Iterator[str]:
     yield from dict.fromkeys([*blind_spots(a.trace), *blind_spots(b.trace)])
-    for what, ours, theirs in (
-        ("input", a.trace.inputs, b.trace.inputs),
-        ("result", a.trace.results, b.trace.results),
-    ):
-        if lone := sorted(ours.keys() ^ theirs.keys()):
-            yield f"The {what}'s {listing(lone)}: only one trace has each."
+    if lone := sorted(a.trace.inputs.keys() ^ b.trace.inputs.keys()):
+        yield f"The input's {listing(lone)}: only one trace has each."
     for side in (a, b):
-        if apart := [at for at in range(len(side.steps)) if not side.agrees(at)]:
-            ops = f"{count(len(apart), 'op')} of {side.name}"
+        if side.apart:
+            ops = f"{count(len(side.apart), 'op')} of {side.name}"
             if is_explained:
                 yield f"Further causes: the other run never held the values of {ops}."
                 return
             yield (
-                f"{ops}, from {_place(side.steps[apart[0]])}: the other run never held their values, "
+                f"{ops}, from {_place(side.steps[min(side.apart)])}: the other run never held their values, "
                 "and they changed no result that was compared."
             )
+
+
+def _doubt(a: Side, b: Side, pairs: list[tuple[int, int]]) -> str | None:
+    """Why traces with no finding may still be of runs that differ."""
+    results = a.trace.results.values()
+    if results and not any(value.digest for value in results):
+        return "Whether the runs agree: no result could be read. Return plain tensors."
+    if not (a.apart or b.apart):
+        # An op whose outputs could not be read agrees with anything, so it needs a twin.
+        paired = {i for i, _ in pairs}, {j for _, j in pairs}
+        sides = zip((a, b), paired, strict=True)
+        if all(x.outputs[0].digest or at in ats for side, ats in sides for at, x in enumerate(side.steps)):
+            return None
+    if not all(value.digest for value in results):
+        return "Whether the ops that differ reach the part of the result that could not be read."
+    if not any(value.type.startswith(_REAL) for value in results):
+        return (
+            "Whether the ops that differ matter: no result is a float, and labels or token ids hide most "
+            "differences. Return the scores too."
+        )
+    return None
 
 
 def compare(first: Trace, second: Trace) -> Report:
@@ -228,21 +270,24 @@ def compare(first: Trace, second: Trace) -> Report:
     placed += [*_other_results(a, b, pairs, parted, placed)]
     report = Report("trace diff")
     report.findings = [each.finding for each in sorted(placed, key=lambda each: each.at)]
-    report.findings = report.findings or [*_only_untraced(first, second)]
+    report.findings += _lone_results(a, b)
+    report.findings = report.findings or [*_lone_weights(a, b)] or [*_only_untraced(first, second)]
 
     readable = [at for at, step in enumerate(a.steps) if step.outputs[0].digest]
-    agreeing = sum(map(a.agrees, readable)) if b.steps else 0
+    agreeing = sum(at not in a.apart for at in readable) if b.steps else 0
     shared = [
-        name for name, x in first.results.items() if x.digest and second.results.get(name, _NONE).digest
+        n for n, x in first.results.items() if n in second.results and (x.digest or second.results[n].digest)
     ]
     changed = differing(first.results, second.results)
-    # Without a result to follow back, only traces that agree throughout prove anything.
-    is_whole = all(side.agrees(at) for side in (a, b) for at in range(len(side.steps)))
-    report.compared = agreeing + len(parted) if shared or is_whole or report.findings else 0
     report.summary = (
         f"{count(len(a.steps), 'op')} in A and {len(b.steps):,} in B; {agreeing:,} of A's gave bits that B "
         f"has too. {len(changed):,} of {count(len(shared), 'result')} changed."
     )
     report.notes.append(_environments(first, second))
     report.unchecked = [*_gaps(a, b, bool(report.findings))]
+    if not report.findings and (doubt := _doubt(a, b, pairs)):
+        report._headline = "the traces prove little"
+        report.unchecked.append(doubt)
+    else:
+        report.compared = agreeing + len(parted)
     return report

@@ -13,6 +13,7 @@ from samebits._audit.trace.model import MOST_OPS, Step, Trace, Value, Weight
 
 _FORMAT = 1
 _MOST_BYTES = 64 << 20  # unpacked
+_MOST_MARKS = 12_000_000  # of "[", "{" and ",": once parsed, an item takes far more memory than its text
 _GZIP = b"\x1f\x8b"
 _FIRST_LINE = re.compile(rb"samebits op-trace ([1-9][0-9]{0,8})\n")
 _DIGEST = re.compile(r"[0-9a-f]{16}")
@@ -21,18 +22,35 @@ T = TypeVar("T")
 
 
 def check_replaceable(path: str) -> None:
-    """A trace replaces its file, which must not happen to a device or a pipe."""
-    if Path(path).exists() and not Path(path).is_file():
+    """A trace replaces its file, which may happen only to another trace or to an empty file."""
+    file = Path(path)
+    if file.exists() and not file.is_file():
         raise ValueError(f"--out {path} is not a regular file")
+    if file.exists() and file.stat().st_size and not _starts_as_trace(file):
+        raise ValueError(f"--out {path} is not an op trace, and was left untouched; give another name")
+
+
+def _starts_as_trace(file: Path) -> bool:
+    with gzip.open(file) as stream:
+        try:
+            return bool(_FIRST_LINE.fullmatch(stream.readline(40)))
+        except (EOFError, gzip.BadGzipFile, zlib.error):
+            return False
+
+
+def _excess(content: bytes) -> str | None:
+    """The limit that a trace's JSON is over, if any."""
+    if len(content) > _MOST_BYTES:
+        return f"{_MOST_BYTES >> 20} MiB"
+    return f"{_MOST_MARKS:,} items" if sum(map(content.count, b"[{,")) > _MOST_MARKS else None
 
 
 def write(trace: Trace, path: str) -> None:
     """The file is either whole or as it was. Equal traces give equal bytes, with one zlib."""
     content = json.dumps(trace._asdict(), separators=(",", ":")).encode()
-    if len(content) > _MOST_BYTES:
-        raise ValueError(
-            f"the trace is over {_MOST_BYTES >> 20} MiB; trace a part of the model, or fewer steps"
-        )
+    if limit := _excess(content):
+        raise ValueError(f"the trace is over {limit}; trace a part of the model, or fewer steps")
+    check_replaceable(path)  # the target may have made it meanwhile
     file = Path(path).resolve()
     with tempfile.TemporaryDirectory(dir=file.parent) as folder:
         with open(draft := Path(folder, "draft"), "wb") as stream:
@@ -73,8 +91,8 @@ def _unpack(path: str) -> bytes:
             raise ValueError(f"{path} is cut short; copy or record it again") from None
         except (gzip.BadGzipFile, zlib.error) as error:
             raise ValueError(f"{path} is damaged ({error}); copy it as binary, or record it again") from None
-    if len(content) > _MOST_BYTES:
-        raise ValueError(f"{path} unpacks to over {_MOST_BYTES >> 20} MiB, which no op trace does")
+    if limit := _excess(content):
+        raise ValueError(f"{path} unpacks to over {limit}, which no op trace does")
     return content
 
 
