@@ -94,5 +94,5 @@ class _Shares(Dataset[Share]):
             return self._collate(fetch(ids) if fetch else [self._rows[row] for row in ids])
 
 
-def _as_is(share: Share) -> Share:
+def _as_is(share: Any) -> Any:
     return share

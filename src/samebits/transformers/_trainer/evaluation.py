@@ -85,8 +85,9 @@ class Evaluation:
             loss, logits, labels = trainer.prediction_step(
                 model, inputs, self._loss_only, ignore_keys=self._ignore_keys
             )
-            if logits is not None and trainer.preprocess_logits_for_metrics is not None:
-                logits = trainer.preprocess_logits_for_metrics(logits, labels)
+            preprocess: Any = trainer.preprocess_logits_for_metrics
+            if logits is not None and preprocess is not None:
+                logits = preprocess(logits, labels)
         wants_inputs = "inputs" in self._args.include_for_metrics
         main_input = inputs[getattr(model, "main_input_name", "input_ids")] if wants_inputs else None
         rows = _Rows(None if loss is None else loss.repeat(len(ids)), logits, labels, main_input)

@@ -10,6 +10,7 @@ import torch
 import transformers
 from torch import nn
 from transformers import TrainingArguments
+from transformers.training_args import OptimizerNames
 
 from samebits._support.errors import UnsupportedError
 from samebits.torch.distributed._peers import Peers
@@ -60,7 +61,11 @@ def _settings(args: TrainingArguments) -> Iterator[tuple[Any, str, str]]:
     yield args.torch_compile, "torch_compile", "Leave it out"
     yield args.use_liger_kernel, "use_liger_kernel", "Leave it out"
     yield args.ignore_data_skip, "ignore_data_skip", "Leave it out: skipping loads no data"
-    yield args.optim not in _OPTIMISERS, f"optim={args.optim.value!r}", f"Use one of {', '.join(_OPTIMISERS)}"
+    yield (
+        args.optim not in _OPTIMISERS,
+        f"optim={OptimizerNames(args.optim).value!r}",
+        f"Use one of {', '.join(_OPTIMISERS)}",
+    )
     for name in ("split_batches", "dispatch_batches"):
         yield getattr(args.accelerator_config, name), name, "Leave it out: each rank loads its own rows"
     yield (

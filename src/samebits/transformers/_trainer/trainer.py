@@ -1,6 +1,7 @@
 """The subclass. Stock still sets up, logs and saves; the batches, the step and the evaluation are ours."""
 
 import math
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -46,6 +47,9 @@ class Trainer(_Stock):  # type: ignore[misc]
     on `micro_batch`, and not on how the global batch is factored. The other arguments are stock's.
     """
 
+    control: transformers.TrainerControl
+    _tr_loss: Tensor
+
     def __init__(self, *args: Any, micro_batch: int = 4, **kwargs: Any) -> None:
         self._micro_batch = integer("micro_batch", micro_batch, 1)
         self._was_made_in_block = bool(state.blocks)
@@ -70,9 +74,8 @@ class Trainer(_Stock):  # type: ignore[misc]
     ) -> Batches:
         refusals.check_data(dataset, self.data_collator)
         collate = self.data_collator
-        if transformers.utils.is_datasets_available() and isinstance(
-            dataset, transformers.trainer.datasets.Dataset
-        ):
+        datasets = sys.modules.get("datasets")
+        if isinstance(dataset, getattr(datasets, "Dataset", ())):
             dataset = self._remove_unused_columns(dataset, description=description)
         else:
             collate = self._get_collator_with_removed_columns(collate, description=description)
@@ -102,7 +105,7 @@ class Trainer(_Stock):  # type: ignore[misc]
         with invariant():
             prepared = super()._prepare_for_training(max_steps, batches, checkpoint)
         if self.args.world_size > 1:  # or else a stock Trainer would later train it on each rank alone
-            vars(self.model).pop("_is_accelerate_prepared", None)
+            self.model.__dict__.pop("_is_accelerate_prepared", None)
         refusals.check_optimiser(self.optimizer, self.model)
         refusals.check_ranks_agree(self._settings())
         if checkpoint is not None:
