@@ -172,6 +172,16 @@ def test_unwritten_memory_views_and_in_place_ops_pass(record, diff, flags):
     assert report["unchecked"][0].startswith("9 ops of A, from aten.clone")  # the litter, and nothing else
 
 
+@pytest.mark.parametrize("kind", ["LSTM", "GRU"])
+def test_a_recurrent_layer_of_ours_shows_its_ops_and_weights(record, diff, kind):
+    setup = f"rnn = torch.nn.{kind}(16, 4)\nrnn.bias_hh_l0.data += {{}}"
+    for name, change in (("a", 0), ("b", 1)):
+        printed = record(name, "return rnn(x[:2])[0]", setup.format(change), "x.npy --invariant").out
+        assert "4 weights" in printed
+        assert "A second run" not in printed  # the fused kernel gives the same bits
+    assert [(f["kind"], f["module"]) for f in diff()["findings"]] == [("weights", kind)]
+
+
 def test_traces_that_prove_little_are_not_ok(record, diff):
     for name in "ab":
         assert "no op was recorded" in record(name, "return x.T", status=2).out

@@ -40,6 +40,7 @@ _may_draw: ContextVar[tuple[OpenBlock, ...]] = ContextVar("samebits_may_draw", d
 class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.blocks: list[OpenBlock] = []
+        self.shows_ops = False  # to `trace record`, which would not see a fused recurrent layer
 
     def add(self, block: OpenBlock) -> None:
         """To end the block, take it from `blocks`. Contexts cannot be reached later, so they check there."""

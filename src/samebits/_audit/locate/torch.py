@@ -18,7 +18,7 @@ from samebits._audit.experiments.trace import Event, Operand, Site, see
 from samebits.reports import Report
 from samebits.torch import _internals, _routes
 from samebits.torch._callsite import find_callsite
-from samebits.torch._internals import Op, TorchDispatchMode
+from samebits.torch._internals import Op
 from samebits.torch._modes import DispatchMode
 from samebits.torch._state import state
 
@@ -210,7 +210,7 @@ class _Dormant(DispatchMode):
         )
 
 
-class _Listening(TorchDispatchMode):
+class _Listening(_internals.BareDispatchMode):
     def __init__(self, hear: Callable[..., Any]) -> None:
         super().__init__()
         self._hear = hear
@@ -223,3 +223,6 @@ class _Listening(TorchDispatchMode):
             with self:
                 return _internals.run_composite(func, *args, **keywords)
         return self._hear(func, args, keywords, lambda: func(*args, **keywords))
+
+
+_internals.hide_from_compiler(_Listening.__torch_dispatch__)

@@ -7,12 +7,13 @@ agree, and yet do no harm: no way back from a result that differs leads to them.
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator
+from functools import cached_property
 
 from samebits._audit.trace.model import Step, Trace, Value
 
 
 def bits(values: Iterable[Value]) -> tuple[tuple[str | None, str], ...]:
-    return tuple((value.digest, value.type) for value in values)
+    return tuple([value[:2] for value in values])
 
 
 def call_of(step: Step) -> Hashable:
@@ -32,11 +33,19 @@ class Side:
         self.name, self.trace, self.steps = name, trace, trace.steps
         made = (value for step in other.steps for value in step.outputs)
         self._shared = {None} | {value.digest for values in (_reads(other), made) for value in values}
-        self._read: dict[int | None, set[str | None]] = defaultdict(set)
-        for value in _reads(trace):
-            self._read[value.source].add(value.digest)
-        self.uses = Counter((step.op, step.module) for step in self.steps)
-        self.apart = {at for at in range(len(self.steps)) if not self._agrees(at)}
+        self.apart = {at for at, step in enumerate(self.steps) if not self._agrees(at, step)}
+
+    @cached_property
+    def uses(self) -> Counter[tuple[str, str | None]]:
+        return Counter((step.op, step.module) for step in self.steps)
+
+    @cached_property
+    def _read(self) -> dict[int | None, set[str | None]]:
+        """The digests that were read from each op's memory."""
+        read: dict[int | None, set[str | None]] = defaultdict(set)
+        for value in _reads(self.trace):
+            read[value.source].add(value.digest)
+        return read
 
     def is_shared(self, value: Value) -> bool:
         return value.digest in self._shared
@@ -55,9 +64,10 @@ class Side:
             if not i or value.digest in read or (in_part and value.type.startswith(f"{first}["))
         ]
 
-    def _agrees(self, at: int) -> bool:
-        shared = [*map(self.is_shared, self.steps[at].outputs)]
-        return all(shared) or (shared[0] and all(shared[i] for i in self.counted(at)))
+    def _agrees(self, at: int, step: Step) -> bool:
+        if len(outputs := step.outputs) == 1:
+            return outputs[0].digest in self._shared
+        return all(map(self.is_shared, outputs)) or all(self.is_shared(outputs[i]) for i in self.counted(at))
 
     def origin(self, results: Iterable[Value]) -> int | None:
         """The earliest op that does not agree, of those that lead to these results through such values."""
@@ -67,7 +77,7 @@ class Side:
             if (at := value.source) is None:
                 continue
             step = self.steps[at]
-            if at not in in_part and all(value.digest != output.digest for output in step.outputs):
+            if at not in in_part and value.digest not in [output.digest for output in step.outputs]:
                 in_part.add(at)  # it may have written only a part of this memory, and an earlier op the rest
                 waiting += [value._replace(source=output.source) for output in step.outputs]
             if at not in found and at in self.apart:

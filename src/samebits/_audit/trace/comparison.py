@@ -28,7 +28,7 @@ def blind_spots(trace: Trace) -> list[str]:
     spots = []
     if not trace.steps:
         spots.append("Every op: the target ran none that a trace can see, so equal traces prove little.")
-    unread = {step.op for step in trace.steps if not all(x.digest for x in (*step.inputs, *step.outputs))}
+    unread = {step.op for step in trace.steps for x in step.inputs + step.outputs if not x.digest}
     if unread:
         spots.append(f"Some values of {listing(sorted(unread))}: they are not plain tensors.")
     if names := [name for name, value in trace.results.items() if not value.digest]:
@@ -96,10 +96,14 @@ def _parted_twins(a: Side, b: Side, pairs: list[tuple[int, int]]) -> list[tuple[
     def differ(i: int, j: int) -> bool:
         ours, theirs = a.steps[i].outputs, b.steps[j].outputs
         both = min(len(ours), len(theirs))
-        return bits(ours) != bits(theirs) and any(
-            ours[k].digest and theirs[k].digest and ours[k].digest != theirs[k].digest
-            for k in {*a.counted(i), *b.counted(j)}
-            if k < both
+        return (
+            ours != theirs
+            and bits(ours) != bits(theirs)
+            and any(
+                ours[k].digest and theirs[k].digest and ours[k].digest != theirs[k].digest
+                for k in {*a.counted(i), *b.counted(j)}
+                if k < both
+            )
         )
 
     return [pair for pair in pairs if differ(*pair)]

@@ -125,18 +125,22 @@ def _index(value: Any, end: int) -> int:
 
 
 def _value(stored: Any, steps: int) -> Value:
-    """Its source is among the first `steps` ops."""
-    digest, kind, source = _fields(stored, 3, "a value")
-    return Value(
-        None if digest is None else _digest(digest),
-        _a(str, kind, "a value's type"),
-        None if source is None else _index(source, steps),
-    )
+    """Its source is among the first `steps` ops. There may be millions, so this calls little."""
+    if type(stored) is list and len(stored) == len(Value._fields):
+        digest, kind, source = stored
+        if (
+            (digest is None or (type(digest) is str and _DIGEST.fullmatch(digest)))
+            and type(kind) is str
+            and (source is None or (type(source) is int and 0 <= source < steps))
+        ):
+            return tuple.__new__(Value, stored)
+    raise ValueError("a value is not a digest, a type and the number of an earlier op")
 
 
 def _step(stored: Any, at: int) -> Step:
-    op, module, line, arguments, *sides = _fields(stored, 6, "an op")
-    inputs, outputs = (tuple(_value(x, at) for x in _a(list, side, "an op's values")) for side in sides)
+    op, module, line, arguments, read, made = _fields(stored, 6, "an op")
+    inputs = tuple([_value(x, at) for x in _a(list, read, "an op's inputs")])
+    outputs = tuple([_value(x, at) for x in _a(list, made, "an op's outputs")])
     if not outputs:
         raise ValueError("an op has no output")
     return Step(_a(str, op, "an op's name"), _name(module), _name(line), _digest(arguments), inputs, outputs)
@@ -156,11 +160,13 @@ def _trace(content: Any) -> Trace:
         return {name: _value(x, end) for name, x in _a(dict, content.get(member), repr(member)).items()}
 
     environment = _a(dict, content.get("environment"), "'environment'")
+    for at, stored in enumerate(steps):
+        steps[at] = _step(stored, at)  # in place, to use the memory again
     return Trace(
         {name: _a(str, text, "a setting") for name, text in environment.items()},
         values("inputs", 0),
         [_weight(x, len(steps)) for x in _a(list, content.get("weights"), "'weights'")],
-        [_step(x, at) for at, x in enumerate(steps)],
+        steps,
         values("results", len(steps)),
         values("untraced", 0),
     )

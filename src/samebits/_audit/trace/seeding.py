@@ -11,6 +11,8 @@ import numpy as np
 
 from samebits._audit.uncovered import AfterImport
 
+_ONLY_WARN = 1
+
 
 def seed() -> None:
     """Keras takes its layers' seeds from Python's generator."""
@@ -25,20 +27,14 @@ def seed() -> None:
 @contextmanager
 def _filling_new_memory(torch: ModuleType) -> Iterator[None]:
     """For a buffer that a model makes with `empty`, and fills in part when it runs."""
-
-    def setting() -> tuple[bool, bool]:
-        return (
-            torch.are_deterministic_algorithms_enabled(),
-            torch.is_deterministic_algorithms_warn_only_enabled(),
-        )
-
-    was_on, only_warned = setting()
-    torch.use_deterministic_algorithms(True, warn_only=True)
+    # Unlike `use_deterministic_algorithms`, this does not take seconds to import the compiler.
+    before = torch.get_deterministic_debug_mode()
+    torch.set_deterministic_debug_mode(_ONLY_WARN)
     try:
         yield
     finally:
-        if setting() == (True, True):  # else the target made its own choice
-            torch.use_deterministic_algorithms(was_on, warn_only=only_warned)
+        if torch.get_deterministic_debug_mode() == _ONLY_WARN:  # else the target made its own choice
+            torch.set_deterministic_debug_mode(before)
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from samebits._digest import digest
 from samebits.torch import _internals
 from samebits.torch._callsite import find_callsite
 from samebits.torch._internals import Op
+from samebits.torch._state import state
 
 # They say where a result goes, and nothing about its values.
 _PLACEMENT = frozenset({"device", "layout", "memory_format", "non_blocking", "pin_memory", "generator"})
@@ -63,8 +64,12 @@ class Recorder(recorder.Recorder):
         self._parameters: dict[int, Tensor] = {}  # by id, which holding them keeps taken
 
     def run(self, call: Callable[[Any], Any], x: Any) -> Any:
-        with hearing(self._hear):
-            return call(x)
+        state.shows_ops = True
+        try:
+            with hearing(self._hear):
+                return call(x)
+        finally:
+            state.shows_ops = False
 
     def environment(self) -> dict[str, str]:
         return {

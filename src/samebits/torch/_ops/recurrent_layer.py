@@ -11,6 +11,7 @@ from samebits._ops import primitives, recurrent
 from samebits.torch import _internals
 from samebits.torch._bridge import FLOATS
 from samebits.torch._ops.common import widen
+from samebits.torch._state import state as thread_state
 
 MOST_FUSED_FEATURES = 65536
 
@@ -34,6 +35,7 @@ def can_fuse(tensors: list[Tensor]) -> bool:
         and tensors[0].shape[-1] <= MOST_FUSED_FEATURES
         and all(x.dtype is dtype for x in tensors)
         and _internals.are_plain(tensors)
+        and not thread_state.shows_ops
     )
 
 
