@@ -22,7 +22,7 @@ from samebits._cli import build_parser
 PACKAGE = Path(samebits.__file__).parent
 VALUES = {0: "", "?": "[{}]", "*": "[{} ...]", "+": "{} ...", argparse.REMAINDER: "{} ..."}
 PROTOCOLS = {"__bool__", "__call__", "__enter__", "__getitem__", "__iter__", "__len__", "__str__"}
-# Our subclasses of their classes only fill in their hooks, whose names are theirs to change.
+# The hooks and attributes that our subclasses of their classes fill in have names that are theirs to change.
 TRAINERS = ("transformers.", "lightning.")
 
 
@@ -48,18 +48,22 @@ def names_of(module: ModuleType) -> list[str]:
         elif isinstance(node, ast.Assign | ast.AnnAssign):
             names = (name for name in ast.walk(node) if isinstance(name, ast.Name))
             defined |= {name.id for name in names if isinstance(name.ctx, ast.Store)}
+            if isinstance(node.value, ast.Call) and ast.unparse(node.value.func).endswith("lazy_names"):
+                defined |= {keyword.arg for keyword in node.value.keywords}
     return sorted({*module.__all__, *(name for name in defined if not name.startswith("_"))})
 
 
 def members_of(kind: type) -> Iterator[str]:
-    if any(base.__module__.startswith(TRAINERS) for base in kind.__mro__):
-        return
     members: dict[str, Any] = {}
     for base in reversed(kind.__mro__):
         if base is kind or base.__module__.startswith("samebits"):
             members |= dict.fromkeys([*inspect.get_annotations(base), *attributes_set_in(base)]) | vars(base)
+    trainers = (base for base in kind.__mro__ if base.__module__.startswith(TRAINERS))
+    theirs = {
+        name for base in trainers for name in re.findall(r"(?:def |self\.)(\w+)", inspect.getsource(base))
+    }
     for name, value in sorted(members.items()):
-        if name in PROTOCOLS or not name.startswith("_"):
+        if name not in theirs and (name in PROTOCOLS or not name.startswith("_")):
             yield name + signature(value, is_method=True) if inspect.isfunction(value) else name
 
 

@@ -15,6 +15,14 @@ LISTING = Path(__file__).with_name("public_names.txt")
 PLANTED = {
     "helpers.py": "__all__ = []\ndef helper(x=1): ...\n",
     "_hidden.py": "def hidden(): ...\n",
+    "fits.py": (
+        "from lightning.base import Base\nfrom samebits._support.lazy import lazy_names\n__all__ = []\n"
+        "__getattr__, __dir__ = lazy_names(__name__, late='._hidden:hidden')\n"
+        "class Fit(Base):\n    def __init__(self): self.epoch = self.own = 0\n"
+        "    def hook(self): ...\n    def added(self, x=1): ...\n"
+    ),
+    "../lightning/__init__.py": "",
+    "../lightning/base.py": "class Base:\n    def hook(self): self.epoch = 1\n",
     "random/__init__.py": (
         "LIMIT = 3\nimport os\nos.environ.get('PLANTED')\n"
         "class Extra:\n    def __init__(self): self.seen = self._unseen = 0\n"
@@ -55,6 +63,7 @@ def test_a_new_module_name_attribute_or_variable_and_a_changed_default_are_seen(
     slow_to_import = shutil.ignore_patterns("torch", "tensorflow", "transformers", "lightning")
     shutil.copytree(Path(samebits.__file__).parent, package, ignore=slow_to_import)
     shutil.copy(samebits._core.__file__, package)
+    (tmp_path / "lightning").mkdir()
     for name, text in PLANTED.items():
         with (package / name).open("a") as file:
             file.write(text)
@@ -67,6 +76,10 @@ def test_a_new_module_name_attribute_or_variable_and_a_changed_default_are_seen(
     assert entries(found(PYTHONPATH=str(tmp_path))) - entries(LISTING.read_text()) == {
         ("samebits", "softmax(x, axis=0)"),
         ("samebits.helpers", "helper(x=1)"),
+        ("samebits.fits", "late()"),
+        ("samebits.fits", "Fit()"),
+        ("samebits.fits", "Fit.added(x=1)"),
+        ("samebits.fits", "Fit.own"),
         ("samebits.random", "LIMIT"),
         ("samebits.random", "Extra()"),
         ("samebits.random", "Extra.seen"),
