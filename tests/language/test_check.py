@@ -129,6 +129,23 @@ def test_compiled_and_adapted_models():
         assert report.ok and "left padding, cached steps, chunked prefill" in report.notes[0]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["PromptTuningConfig", "PrefixTuningConfig"])
+def test_virtual_tokens_are_no_finding(kind):
+    import peft
+
+    config = getattr(peft, kind)(task_type="CAUSAL_LM", num_virtual_tokens=3)
+    report = sb.check(sbt.wrap(peft.get_peft_model(tiny("llama"), config).eval()), IDS)
+    assert report.ok and "adds tokens to each call" in unchecked(report)
+
+
+def test_results_that_are_not_one_for_each_token_are_not_compared():
+    model = tiny("gpt2")
+    model.lm_head.register_forward_hook(lambda _, args, logits: logits[:, -1:])
+    report = sb.check(sbt.wrap(model), IDS)
+    assert report.ok and "one result for each token" in unchecked(report)
+
+
 def test_the_command_loads_the_head(tmp_path, capsys):
     model = tiny("mamba2")
     model.save_pretrained(tmp_path)
@@ -137,7 +154,7 @@ def test_the_command_loads_the_head(tmp_path, capsys):
     assert [x["kind"] for x in findings if x["column"] == "logits"] == ["padding", "cache", "prefill"]
 
 
-@pytest.mark.parametrize("name", ["mamba2", "phi3 with longrope"])
+@pytest.mark.parametrize("name", ["mamba2", "mpt", "phi3 with longrope"])
 def test_generate_warns_of_the_models_own_code(name):
     with pytest.warns(UserWarning, match="its own code"):
         generate(tiny(name), IDS, seeds=[1, 2], max_new_tokens=13, eos_token_id=list(range(64)))

@@ -27,3 +27,8 @@ def scans_in_chunks(module: Any) -> bool:
     name = type(module).__name__
     is_mixer = any(word in name for word in ("Mamba", "Mixer"))
     return "DeltaNet" in name or (is_mixer and isinstance(getattr(module, "chunk_size", None), int))
+
+
+def has_virtual_tokens(model: Any) -> bool:
+    """PEFT's prompt and prefix tuning put them in front of a row, and so in front of its padding."""
+    return bool(getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False))

@@ -11,6 +11,7 @@ from samebits._audit.experiments.bits import Array, Gap, gap
 from samebits._support.errors import UnsupportedError
 from samebits._support.wording import count
 from samebits.reports._model import Finding, Trial
+from samebits.transformers._habits import has_virtual_tokens
 
 _PADDINGS = (3, 1, 8)
 _BATCH = 3
@@ -66,8 +67,12 @@ class Trials:
         return self.decoder.whole(self.tokens[None])
 
     def _find_obstacle(self) -> str | None:
+        if has_virtual_tokens(self.decoder.model):
+            return "prompt or prefix tuning adds tokens to each call"
         self.decoder.forget()
         self._expected = self.whole()
+        if len(self._expected) != len(self.tokens):
+            return "the model does not give one result for each token"
         if gap(self._expected, self.whole()):
             return "two runs on the same tokens disagree"
         if not np.isfinite(self._expected).any():
