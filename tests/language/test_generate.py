@@ -1,5 +1,7 @@
 """`samebits.transformers.generate`: a request's text follows from its prompt and its seed."""
 
+import copy
+import importlib
 import threading
 from functools import cache
 
@@ -363,3 +365,51 @@ def test_models_that_cannot_hold_are_refused():
         texts(PROMPTS, SEEDS, llama().model)
     with pytest.raises(UnsupportedError, match="on the right"):
         texts(PROMPTS, SEEDS, translator("bart"))
+
+
+@pytest.mark.parametrize("package", ["_generate", "_trainer"])
+def test_an_untested_release_of_transformers_is_not_used_in_silence(package, monkeypatch):
+    module = importlib.import_module(f"samebits.transformers.{package}")
+    monkeypatch.setattr("transformers.__version__", "4.56.0")
+    with pytest.raises(ImportError, match=r"needs transformers 5\.27 or newer, not 4\.56"):
+        importlib.reload(module)
+    monkeypatch.setattr("transformers.__version__", "6.0.0")
+    with pytest.warns(UserWarning, match="untested with transformers 6.*pip install"):
+        importlib.reload(module)
+
+
+def test_a_loop_that_draws_for_itself_is_refused(monkeypatch):
+    def sampling(*args, generation_config, **options):
+        generation_config.do_sample = True
+        return transformers.GenerationMixin._sample(*args, generation_config=generation_config, **options)
+
+    monkeypatch.setattr(transformers.LlamaForCausalLM, "_sample", sampling)
+    with pytest.raises(UnsupportedError, match="did not take the token"):
+        texts(PROMPTS, SEEDS)
+
+
+def bart_decoder():
+    return transformers.BartForCausalLM(copy.deepcopy(translator("bart").config))
+
+
+def tuned(kind):
+    import peft
+
+    config = getattr(peft, kind)(task_type="CAUSAL_LM", num_virtual_tokens=3)
+    return peft.get_peft_model(copy.deepcopy(llama()), config)
+
+
+@pytest.mark.filterwarnings("ignore:Position ids are not supported")
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (bart_decoder, "takes no position_ids"),
+        pytest.param(lambda: tuned("PromptTuningConfig"), "prefix tuning", marks=pytest.mark.slow),
+        pytest.param(lambda: tuned("PrefixTuningConfig"), "prefix tuning", marks=pytest.mark.slow),
+    ],
+)
+def test_padding_that_the_model_counts_is_refused(make, words):
+    model = make().eval()
+    with pytest.raises(UnsupportedError, match=f"{words}.*equally long"):
+        texts(PROMPTS, SEEDS, model)
+    assert texts([[5, 6], [7, 8]], [1, 2], model)[1:] == texts([[7, 8]], [2], model)

@@ -31,6 +31,7 @@ TESTED = {
     "keras": ((3, 16), (3, 16)),
     "onnx": ((1, 24), (1, 24)),
     "sklearn": ((1, 9), (1, 9)),
+    "transformers": ((5, 27), (5, 27)),  # for generate and Trainer. The commands take older releases too
 }
 
 
@@ -66,8 +67,11 @@ def check_release(framework: ModuleType) -> None:
         )
     if release > newest:
         front_end = {"keras": "tensorflow", "lightning": "torch"}.get(name, name)
+        command = f"samebits selftest --{front_end}"
+        if name == "transformers":  # the selftest has no case for its loops
+            command = f'pip install "{name}=={newest[0]}.{newest[1]}.*"'
         warnings.warn(
             f"samebits is untested with {name} {version}; the newest tested is {newest[0]}.{newest[1]}. "
-            f"Before you rely on its bits, run: samebits selftest --{front_end}",
+            f"Before you rely on its bits, run: {command}",
             stacklevel=3,  # the line that imports our front end
         )

@@ -71,6 +71,8 @@ class _Decoder:
         if width > generation_config.max_length:
             refusals.check_room(model, model_kwargs, max(request.start for request in requests) + steps - 1)
         mask = self._arguments.mask
+        if mask is not None:
+            refusals.check_positions(model, mask != 0)
         has_gaps = mask is not None and refusals.has_gaps(mask != 0)
         if mask is not None and has_gaps:
             refusals.check_gaps(model, mask.shape[1] + steps)

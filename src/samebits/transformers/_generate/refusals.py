@@ -9,7 +9,12 @@ import transformers
 
 from samebits._support.errors import UnsupportedError
 from samebits.transformers._generate.arguments import Arguments
-from samebits.transformers._habits import rotary_scalings, rotary_settings, scans_in_chunks
+from samebits.transformers._habits import (
+    has_virtual_tokens,
+    rotary_scalings,
+    rotary_settings,
+    scans_in_chunks,
+)
 
 _ASSISTED = "assisted decoding draws for tokens that it then rejects"
 
@@ -30,6 +35,11 @@ _BATCH_PROCESSORS = {
     "EncoderRepetitionPenaltyLogitsProcessor": "encoder_repetition_penalty",
     "EncoderNoRepeatNGramLogitsProcessor": "encoder_no_repeat_ngram_size",
 }
+
+# Model types that take no position_ids, and still count no left padding.
+_WITHOUT_POSITIONS = ("bloom", "falcon_mamba", "mamba", "mamba2", "mpt")
+# Those that neither scan in chunks nor scale by the length, and still move the logits of a cached step.
+_OTHER_CACHED_STEP = ("mpt", "recurrent_gemma")
 
 
 def check_call(arguments: Arguments) -> None:
@@ -78,6 +88,8 @@ def _check_padding(model: Any, real: torch.Tensor, is_encoders: bool) -> None:
             "generate cannot go on from a prompt that is padded on the right; "
             'give the tokenizer padding_side="left"'
         )
+    if has_virtual_tokens(model) and (not real[:, 0].all() or has_gaps(real)):
+        raise _padding_error("prompt or prefix tuning puts its tokens in front of the padding")
     if model.config.is_encoder_decoder and has_gaps(real):
         raise _gap_error("an encoder-decoder counts it among its positions")
     # Encoder-decoders get no position ids, so only those with T5's relative positions can start late.
@@ -91,6 +103,21 @@ def _check_padding(model: Any, real: torch.Tensor, is_encoders: bool) -> None:
         raise UnsupportedError(f"{type(model).__name__} counts left padding among its positions; {way_out}")
 
 
+def check_positions(model: Any, real: torch.Tensor) -> None:
+    """`model` is the one that transformers calls, inside any adapter."""
+    is_exempt = model.config.is_encoder_decoder or model.config.model_type in _WITHOUT_POSITIONS
+    if not (is_exempt or real[:, 0].all() or _takes_positions(model)):
+        raise _padding_error(f"{type(model).__name__} takes no position_ids, so it counts the padding")
+
+
+def _takes_positions(model: Any) -> bool:
+    return "position_ids" in inspect.signature(model.forward).parameters
+
+
+def _padding_error(reason: str) -> UnsupportedError:
+    return UnsupportedError(f"a prompt is padded, and {reason}; batch only prompts that are equally long")
+
+
 def check_gaps(model: Any, width: int) -> None:
     """`skip_masked` takes a gap out of torch's attention, and out of nothing else."""
     config = model.config.get_text_config()
@@ -100,7 +127,7 @@ def check_gaps(model: Any, width: int) -> None:
         raise _gap_error("this model has layers other than attention, which count it")
     if window and window < width and layers != {"full_attention"}:
         raise _gap_error(f"this model counts it in its sliding window of {window}")
-    if "position_ids" not in inspect.signature(model.forward).parameters:
+    if not _takes_positions(model):
         raise _gap_error("this model takes no position_ids")
     if config._attn_implementation != "sdpa":
         raise _gap_error('only a model with attn_implementation="sdpa" can leave it out')
@@ -141,6 +168,8 @@ def warn_of_habits(model: Any, longest: int) -> None:
         habit = f"has {scalings[0].kind} rotary scaling, which changes past {scalings[0].limit:,} tokens"
     elif any(map(scans_in_chunks, model.modules())):
         habit = "scans in chunks"
+    elif model.config.model_type in _OTHER_CACHED_STEP:
+        habit = "computes a cached step in another way"
     else:
         return
     warnings.warn(

@@ -6,6 +6,7 @@ import torch
 import transformers
 from torch import Tensor
 
+from samebits._support.errors import UnsupportedError
 from samebits.random._tokens import draw_token
 from samebits.transformers._generate.requests import Request
 
@@ -28,6 +29,7 @@ class Sampler:
         self._stop_strings, self._samples = stop_strings, config.do_sample
         self._pad = None if config._pad_token_tensor is None else int(config._pad_token_tensor)
         self._ended = [False] * len(requests)
+        self._chosen: list[int | None] = [None] * len(requests)
         if self._pad is not None:  # the loop pads the rows that have ended only if a criterion has this
             self.eos_token_id = config._eos_token_tensor
         processors = requests[0].processors
@@ -59,9 +61,8 @@ class Sampler:
     def choose(self, ids: Tensor, scores: Tensor) -> Tensor:
         """Scores whose largest in each row is at its next token."""
         if self._split:
-            rows = enumerate(
-                scores.clone().split(1)
-            )  # a processor may write to them, and they are the logits
+            # A processor may write to the scores, and they are the logits.
+            rows = enumerate(scores.clone().split(1))
             scores = torch.cat([self._processed_alone(row, ids, own) for row, own in rows])
         for processor in self._shared:
             scores = processor(ids, scores)
@@ -72,6 +73,7 @@ class Sampler:
         )
         if self._pad is None and any(self._ended) and not all(self._ended):
             raise ValueError("one request has ended before the others; give pad_token_id to fill its row")
+        self._chosen = list(tokens)
         chosen = torch.tensor(tokens, device=scores.device)[:, None]
         return torch.zeros_like(scores).scatter_(1, chosen, 1)
 
@@ -92,6 +94,7 @@ class Sampler:
 
     def __call__(self, ids: Tensor, _: Any, **kwargs: Any) -> Tensor:
         """As a stopping criterion: which rows have ended."""
+        self._check_taken(ids[:, -1].tolist())
         made = ids.shape[1] - self._width
         ended = torch.tensor(
             [self._ended[row] or self._ends(row, ids, made) for row in range(len(ids))], device=ids.device
@@ -100,6 +103,15 @@ class Sampler:
             ended = ended | criterion(ids, self.scores, **kwargs)
         self._ended = ended.tolist()
         return ended
+
+    def _check_taken(self, tokens: list[int]) -> None:
+        """The loop is private to transformers, and a model may override it."""
+        rows = zip(tokens, self._chosen, self._ended, strict=True)
+        if any(token != chosen and not ended for token, chosen, ended in rows):
+            raise UnsupportedError(
+                f"the model's sampling loop, on transformers {transformers.__version__}, did not take the "
+                "token that generate chose; call the model's own generate inside samebits.torch.seeded"
+            )
 
     def _ends(self, row: int, ids: Tensor, made: int) -> bool:
         if made >= self._requests[row].budget:

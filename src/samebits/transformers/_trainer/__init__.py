@@ -4,6 +4,9 @@ from samebits._support import extras as _extras
 
 with _extras.needs("trainer", "samebits.transformers.Trainer"):
     import accelerate as _accelerate  # noqa: F401
+    import transformers as _transformers
+
+    _extras.check_release(_transformers)
 
 from samebits.transformers._trainer.trainer import Trainer
 
