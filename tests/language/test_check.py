@@ -154,6 +154,14 @@ def test_the_command_loads_the_head(tmp_path, capsys):
     assert [x["kind"] for x in findings if x["column"] == "logits"] == ["padding", "cache", "prefill"]
 
 
+def test_the_command_goes_on_without_a_head_that_does_not_fit(tmp_path, capsys):
+    model = tiny("llama", vocab_size=1000)
+    model.lm_head = torch.nn.Linear(32, 3, bias=False)
+    model.save_pretrained(tmp_path)
+    assert main(["check", str(tmp_path), "--invariant"]) == 0
+    assert "has no head" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize("name", ["mamba2", "mpt", "phi3 with longrope"])
 def test_generate_warns_of_the_models_own_code(name):
     with pytest.warns(UserWarning, match="its own code"):

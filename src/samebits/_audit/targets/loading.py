@@ -144,7 +144,7 @@ def _extractor(name: str) -> Any:
 
 
 def _with_causal_head(name: str) -> Any:
-    """None unless the checkpoint is that of a causal language model."""
+    """None unless the checkpoint is that of a causal language model, with a head that fits."""
     import transformers
 
     try:
@@ -154,7 +154,10 @@ def _with_causal_head(name: str) -> Any:
     heads: Any = transformers.MODEL_FOR_CAUSAL_LM_MAPPING
     if type(config) not in heads or heads[type(config)].__name__ not in (config.architectures or ()):
         return None
-    return transformers.AutoModelForCausalLM.from_pretrained(name).eval()
+    try:
+        return transformers.AutoModelForCausalLM.from_pretrained(name).eval()
+    except RuntimeError:  # a head of another shape. The rest may still load, and the report says so
+        return None
 
 
 def _from_hub(name: str, dtype: str | None, with_head: bool) -> Target:
