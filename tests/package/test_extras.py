@@ -43,7 +43,8 @@ def test_the_messages_name_the_packages_of_each_declared_extra():
 
 @pytest.mark.parametrize("name", TESTED)
 def test_pip_is_told_the_oldest_tested_release(name):
-    extra = {"keras": "tensorflow", "transformers": "trainer"}.get(name, name)
+    others = {"keras": "tensorflow", "torchmetrics": "lightning"}
+    extra = "trainer" if name in ("transformers", "accelerate") else others.get(name, name)
     assert declared(extra)[EXTRAS[extra][name]] == ">={}.{}".format(*TESTED[name][0])
 
 

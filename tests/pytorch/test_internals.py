@@ -1,6 +1,8 @@
 """torch's private names appear in two files, which are all that a new release has to be checked against."""
 
 import ast
+import re
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,21 @@ PACKAGE = Path(samebits.__file__).parent
 INTERNALS = PACKAGE / "torch" / "_internals.py"
 COMPILER = [PACKAGE / "torch" / "_compile" / name for name in ("dynamo.py", "symbolic.py")]
 WITHOUT_TORCH = {"sklearn", "tensorflow", "tables"}  # a private name there is another library's
+# These front ends also use libraries on top of torch. A private name passes if these files define it.
+LIBRARIES = {
+    "lightning": {
+        "lightning": [
+            "pytorch/trainer/**/*.py",
+            "pytorch/loops/*.py",
+            "pytorch/core/module.py",
+            "pytorch/overrides/*.py",
+        ]
+    },
+    "transformers": {
+        "transformers": ["trainer.py", "configuration_utils.py", "generation/*.py"],
+        "accelerate": ["accelerator.py"],
+    },
+}
 NAMED_TUPLE = {"_asdict", "_fields", "_make", "_replace"}
 
 
@@ -25,6 +42,18 @@ def own_names(source):
             yield node.name
         elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
             yield node.attr
+
+
+def library_names(front_end):
+    """None if a library is not installed."""
+    names = set()
+    for library, patterns in LIBRARIES[front_end].items():
+        if (spec := find_spec(library)) is None:
+            return None
+        for path in (path for pattern in patterns for path in Path(spec.origin).parent.glob(pattern)):
+            found = re.findall(r"def (_\w+)|\.(_\w+)(?::[^=\n]+)? = ", path.read_text("utf-8"))
+            names.update(method or attribute for method, attribute in found)
+    return names
 
 
 def private_uses(source, own=frozenset()):
@@ -43,16 +72,24 @@ def private_uses(source, own=frozenset()):
 def test_no_other_file_uses_a_private_name_of_torch():
     sources = {path: path.read_text() for path in PACKAGE.rglob("*.py") if path not in (INTERNALS, *COMPILER)}
     own = NAMED_TUPLE.union(*map(own_names, sources.values()))
+    theirs = {front_end: library_names(front_end) for front_end in LIBRARIES}
     uses = [
         f"{path.relative_to(PACKAGE)}: {use}"
         for path, source in sources.items()
         if WITHOUT_TORCH.isdisjoint(path.relative_to(PACKAGE).with_suffix("").parts)
-        for use in private_uses(source, own)
+        and (known := theirs.get(path.relative_to(PACKAGE).parts[0], ())) is not None
+        for use in private_uses(source, own.union(known))
         # The self-test calls each op of the table, and so has to name them as the table does.
         if not (path.parent.name == "_selftest" and use.startswith("aten."))
     ]
     assert uses == []
     assert len(list(private_uses(INTERNALS.read_text(), own))) > 30
+
+
+@pytest.mark.parametrize("front_end", LIBRARIES)
+def test_a_librarys_names_hide_none_of_torchs(front_end):
+    source = "x._base, x._version, x._modules, torch._C"
+    assert len(list(private_uses(source, library_names(front_end) or ()))) == 4
 
 
 @pytest.mark.parametrize(

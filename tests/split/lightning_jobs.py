@@ -179,5 +179,11 @@ def fit(accumulation=1, save=None, resume=None, strategy="ours", options=(), wor
     }
 
 
+def with_a_split_for_each_rank():
+    generator = torch.Generator().manual_seed(dist.get_rank())
+    rows, _ = torch.utils.data.random_split(Texts(ROWS, noisy=False), [20, 9], generator)
+    make_trainer().fit(Classifier(), DataLoader(rows, 4, collate_fn=pad), loader(4, 4))
+
+
 def each(calls):
     return [fit(**call) for call in calls]

@@ -1,13 +1,17 @@
 """`samebits.lightning.Strategy`, in this process and in real ranks."""
 
 import itertools
+import random
+import runpy
 import subprocess
 import sys
 import warnings
 
+import lightning
 import lightning.pytorch as pl
 import pytest
 import torch
+import torchmetrics
 from split import lightning_jobs as jobs
 from split import ranks
 from torch import nn
@@ -94,6 +98,79 @@ def test_another_global_batch_cannot_resume(straight):
         jobs.make_trainer().fit(jobs.Classifier(), jobs.loader(29, 6), ckpt_path=straight[1] / "step-4")
 
 
+def test_other_rows_cannot_resume_inside_an_epoch(straight):
+    with pytest.raises(ValueError, match="count of rows is 29, but this run's is 30"):
+        jobs.make_trainer().fit(jobs.Classifier(), jobs.loader(30, 12), ckpt_path=straight[1] / "step-4")
+
+
+class Plain(jobs.Classifier):
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.1)
+
+
+def fit_plain(module, *callbacks, resume=None):
+    trainer = jobs.make_trainer(callbacks=list(callbacks), num_sanity_val_steps=0)
+    trainer.fit(module, jobs.loader(8, 4, noisy=True), jobs.loader(2, 4), ckpt_path=resume)
+    return jobs.weights(module), trainer.global_step
+
+
+@pytest.mark.parametrize(
+    ("make", "names"),
+    [
+        (lambda: pl.callbacks.StochasticWeightAveraging(0.01, 1, 3), ["step-1", "step-2"]),
+        pytest.param(pl.callbacks.EMAWeightAveraging, ["step-3", "epoch-4"], marks=pytest.mark.slow),
+        pytest.param(
+            lambda: pl.callbacks.EarlyStopping("val_loss", 9, patience=1),
+            ["step-2", "epoch-2", "step-3"],
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
+def test_stocks_callbacks_go_on_after_a_resume(tmp_path, make, names):
+    expected = fit_plain(Plain(), make(), jobs.SaveEverywhere(tmp_path))
+    for name in names:
+        assert fit_plain(Plain(), make(), resume=tmp_path / name) == expected
+
+
+def test_what_a_hook_set_and_a_resume_loses_gets_a_warning(tmp_path):
+    class Freezes(Plain):
+        def on_train_epoch_start(self):
+            if self.current_epoch == 1:
+                self.head.requires_grad_(False)
+
+    expected = fit_plain(Freezes(), jobs.SaveEverywhere(tmp_path))
+    with pytest.warns(UserWarning, match="requires_grad|on_train_epoch_start") as caught:
+        assert fit_plain(Freezes(), resume=tmp_path / "step-3") != expected
+    texts = " ".join(str(each.message) for each in caught)
+    assert "on_train_epoch_start of Freezes does" in texts and "2 parameters, such as head.bias" in texts
+
+
+def test_a_step_that_returns_none_changes_no_weight():
+    class Skips(Plain):
+        def training_step(self, batch, batch_idx):
+            loss = super().training_step(batch, batch_idx)
+            return None if self.global_step else loss
+
+    once = Plain()
+    jobs.make_trainer(max_steps=1).fit(once, jobs.loader(4, 4), jobs.loader(2, 4))
+    jobs.make_trainer().fit(skips := Skips(), jobs.loader(4, 4), jobs.loader(2, 4))
+    assert torch.equal(skips.head.weight, once.head.weight) and len(skips.losses) == 3
+
+
+@pytest.mark.slow
+def test_ranks_that_split_the_data_differently_are_told():
+    results = ranks.run(2, jobs.with_a_split_for_each_rank)
+    assert all("the ranks hold different rows" in result.text for result in results)
+
+
+@pytest.mark.parametrize("library", [lightning, torchmetrics], ids=lambda x: x.__name__)
+def test_an_untested_release_is_named(monkeypatch, library):
+    monkeypatch.setattr(samebits._support.lazy, "claim", lambda _: None)
+    monkeypatch.setattr(library, "__version__", "99.0.0")
+    with pytest.warns(UserWarning, match=f"untested with {library.__name__} 99"):
+        runpy.run_path(samebits.lightning.__file__)
+
+
 class Manual(jobs.Classifier):
     automatic_optimization = False
 
@@ -124,6 +201,21 @@ class Sharded(jobs.Classifier):
         self.head.__class__ = type("FSDPLinear", (FSDPModule, nn.Linear), {"_apply": nn.Module._apply})
 
 
+class UnderDeepSpeed(jobs.Classifier):
+    def __init__(self):
+        super().__init__()
+        self.head.__class__ = type("Engine", (nn.Linear,), {"__module__": "deepspeed.runtime.engine"})
+
+
+class ForeignOptimiser(jobs.Classifier):
+    def configure_optimizers(self):
+        return type("Adam8bit", (torch.optim.Adam,), {"__module__": "bitsandbytes.optim"})(self.parameters())
+
+
+def with_own_generator(examples, rng=random.Random(0)):  # noqa: B008
+    return jobs.pad(rng.sample(examples, len(examples)))
+
+
 class Endless(data.IterableDataset):
     def __iter__(self):
         return itertools.count()
@@ -137,6 +229,9 @@ class Endless(data.IterableDataset):
         ("all_gather", Gathers, None, {}),
         ("BatchNorm1d", Normalised, None, {}),
         ("FSDP", Sharded, None, {}),
+        ("DeepSpeed", UnderDeepSpeed, None, {}),
+        ("Adam8bit", ForeignOptimiser, None, {}),
+        ("loaded twice", None, data.DataLoader(jobs.Texts(8, False), 4, collate_fn=with_own_generator), {}),
         ("16-mixed", None, None, {"plugins": [pl.plugins.MixedPrecision("16-mixed", "cpu")]}),
         ("IterableDataset", None, data.DataLoader(Endless()), {}),
         ("a list's rows", None, data.DataLoader(range(4), batch_sampler=[[0, 1]]), {}),

@@ -1,11 +1,13 @@
 """`samebits.transformers.Trainer`, alone and in real processes."""
 
 import json
+import runpy
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import accelerate
 import numpy as np
 import pytest
 import torch
@@ -253,6 +255,37 @@ def test_a_checkpoint_that_lacks_something_is_refused(tmp_path, checkpoint):
         make(tmp_path).train(str(folder))
 
 
+PATIENT = transformers.EarlyStoppingCallback(9)
+
+
+class Shakes(transformers.TrainerCallback):
+    """Draws in the events that lie outside a step."""
+
+    def on_epoch_begin(self, args, state, control, model, **_):
+        if not state.global_step % 3:  # or else the event is repeated after a resume
+            self.on_epoch_end(args, state, control, model)
+
+    def on_epoch_end(self, args, state, control, model, **_):
+        model.classifier.bias.data += torch.rand(3)
+
+    on_evaluate = on_epoch_end
+
+
+def test_a_resume_keeps_the_logged_loss_the_callbacks_draws_and_early_stopping(tmp_path):
+    def run(folder, resume=None, restores=True):
+        given = {"callbacks": [Shakes, transformers.EarlyStoppingCallback(3, 1e9)]}
+        options = SAVING | {"eval_strategy": "steps", "eval_steps": 2, "logging_steps": 3, "max_steps": 12}
+        options |= {"metric_for_best_model": "loss", "load_best_model_at_end": True}
+        options["restore_callback_states_from_checkpoint"] = restores
+        return outcome(tmp_path / folder, resume, given=given, **options)
+
+    straight = run("straight")
+    assert straight["logs"][-1]["step"] == 8
+    assert run("straight", tmp_path / "straight/checkpoint-4") == straight
+    with pytest.warns(UserWarning, match="EarlyStoppingCallback does not get its state back"):
+        assert run("other", tmp_path / "straight/checkpoint-4", restores=False)["logs"][-1]["step"] == 10
+
+
 class EndsEpochs(transformers.TrainerCallback):
     def on_step_end(self, args, state, control, **_):
         control.should_epoch_stop = True
@@ -263,7 +296,8 @@ class EndsEpochs(transformers.TrainerCallback):
     ("options", "text"),
     [
         ({"given": {"callbacks": [EndsEpochs]}, "num_train_epochs": 3}, "ended an epoch early"),
-        ({"lr_scheduler_type": "reduce_lr_on_plateau"}, "before the scheduler saw"),
+        ({"lr_scheduler_type": "reduce_lr_on_plateau"}, "before ReduceLROnPlateau saw"),
+        ({"given": {"callbacks": [PATIENT]}, "metric_for_best_model": "loss"}, "EarlyStoppingCallback saw"),
     ],
 )
 def test_a_checkpoint_whose_step_does_not_give_its_place_is_refused(tmp_path, options, text):
@@ -292,6 +326,7 @@ def test_weights_that_were_made_outside_get_a_warning(tmp_path, checkpoint, recw
     [
         (trainers.with_unseeded_head, "the ranks disagree about the weights"),
         (trainers.with_a_seed_for_each_rank, "the ranks disagree about seed"),
+        (trainers.with_an_order_for_each_rank, "the ranks hold different rows"),
         (trainers.with_a_bad_row, "NoneType"),
         (trainers.without_use_cpu, "use_cpu=True"),
     ],
@@ -312,6 +347,10 @@ class SeededCollator:
     __call__ = staticmethod(trainers.pad)
 
 
+def with_a_hidden_generator(examples, rng=np.random.default_rng(0)):  # noqa: B008
+    return trainers.pad(examples) | {"labels": torch.tensor(rng.integers(3, size=len(examples)))}
+
+
 def with_batch_norm():
     model = trainers.build()
     model.classifier = nn.Sequential(nn.BatchNorm1d(16), model.classifier)
@@ -328,6 +367,7 @@ REFUSED = {
     "ignore_data_skip": {"ignore_data_skip": True},
     "iterable datasets": {"given": {"train_dataset": Stream()}, "max_steps": 1},
     "generator of its own": {"given": {"data_collator": SeededCollator()}},
+    "loaded twice": {"given": {"data_collator": with_a_hidden_generator}},
     "batch norm": {"given": {"model_init": with_batch_norm}},
     "DataParallel": {"given": {"model_init": lambda: nn.Sequential(nn.DataParallel(nn.Linear(1, 1)))}},
     "outside the model": {
@@ -342,6 +382,25 @@ REFUSED = {
 def test_what_cannot_hold_is_refused_by_name(tmp_path, text):
     with pytest.raises(sb.UnsupportedError, match=text):
         make(tmp_path, **REFUSED[text]).train()
+
+
+@pytest.mark.parametrize("name", ["FSDP", "DeepSpeed"])
+def test_sharding_by_the_arguments_is_refused(tmp_path, name):
+    args = trainers.arguments(tmp_path)
+    setattr(args, name.lower(), {"zero_optimization": {"stage": 2}} if name == "DeepSpeed" else True)
+    with pytest.raises(sb.UnsupportedError, match=name):
+        Trainer(trainers.build(), args)
+
+
+@pytest.mark.parametrize("library", [transformers, accelerate], ids=lambda x: x.__name__)
+def test_an_untested_release_is_named(monkeypatch, library):
+    start = sys.modules["samebits.transformers._trainer"].__file__
+    monkeypatch.setattr(sys.modules[library.__name__], "__version__", "99.0.0")
+    with pytest.warns(UserWarning, match=f"untested with {library.__name__} 99.*pip install"):
+        runpy.run_path(start)
+    monkeypatch.setattr(sys.modules[library.__name__], "__version__", "1.0.0")
+    with pytest.raises(ImportError, match=f"needs {library.__name__} .* or newer"):
+        runpy.run_path(start)
 
 
 @pytest.mark.parametrize("name", ["FSDP", "DeepSpeed"])

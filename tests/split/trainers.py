@@ -131,6 +131,10 @@ def with_a_seed_for_each_rank(folder):
     make(folder, seed=dist.get_rank()).train()
 
 
+def with_an_order_for_each_rank(folder):
+    make(folder, given={"train_dataset": random.Random(dist.get_rank()).sample(rows(), 29)}).train()
+
+
 def with_a_bad_row(folder):
     data = rows()
     data[11]["input_ids"] = None

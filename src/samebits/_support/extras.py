@@ -15,7 +15,7 @@ EXTRAS = {
     "torch": {"torch": "torch"},
     "transformers": {"torch": "torch", "transformers": "transformers"},
     "trainer": {"torch": "torch", "transformers": "transformers", "accelerate": "accelerate"},
-    "lightning": {"torch": "torch", "lightning": "lightning"},
+    "lightning": {"torch": "torch", "lightning": "lightning", "torchmetrics": "torchmetrics"},
     "tensorflow": {"tensorflow": _TENSORFLOW, "keras": "keras"},
     "onnx": {"onnx": "onnx"},
     "sklearn": {"sklearn": "scikit-learn"},
@@ -32,6 +32,8 @@ TESTED = {
     "onnx": ((1, 24), (1, 24)),
     "sklearn": ((1, 9), (1, 9)),
     "transformers": ((5, 27), (5, 27)),  # for generate and Trainer. The commands take older releases too
+    "accelerate": ((1, 16), (1, 16)),
+    "torchmetrics": ((1, 9), (1, 9)),
 }
 
 
@@ -66,9 +68,9 @@ def check_release(framework: ModuleType) -> None:
             f"upgrade it with: pip install -U {package}"
         )
     if release > newest:
-        front_end = {"keras": "tensorflow", "lightning": "torch"}.get(name, name)
+        front_end = "tensorflow" if name == "keras" else name
         command = f"samebits selftest --{front_end}"
-        if name == "transformers":  # the selftest has no case for its loops
+        if name in ("transformers", "accelerate", "lightning", "torchmetrics"):  # the selftest runs none
             command = f'pip install "{name}=={newest[0]}.{newest[1]}.*"'
         warnings.warn(
             f"samebits is untested with {name} {version}; the newest tested is {newest[0]}.{newest[1]}. "

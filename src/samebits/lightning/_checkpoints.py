@@ -1,8 +1,10 @@
 """The one entry that we add to a checkpoint. Stock Lightning ignores it."""
 
+import warnings
 from typing import Any
 
-from lightning.pytorch import Trainer
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import BaseFinetuning, StochasticWeightAveraging
 from torchmetrics import Metric
 
 from samebits._support.errors import UnsupportedError
@@ -19,6 +21,7 @@ def add_entry(checkpoint: dict[str, Any], trainer: Trainer, terms: dict[str, int
     checkpoint[_KEY] = {
         "format": _FORMAT,
         "terms": terms,
+        "frozen": _frozen(trainer.lightning_module),
         "position": _internals.position(trainer),
         "logged": portable(_internals.logged(trainer)),
         "metrics": {
@@ -52,17 +55,54 @@ def entry_of(checkpoint: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def resume(entry: dict[str, Any], trainer: Trainer, terms: dict[str, int]) -> None:
-    for what, saved in entry["terms"].items():
-        if terms[what] != saved:
-            raise ValueError(
-                f"the checkpoint's {what} is {saved}, but this run's is {terms[what]}. Keep the seed, "
-                "micro_batch and batch_size x accumulate_grad_batches x processes, or take only the weights "
-                "with load_from_checkpoint."
-            )
     module, position = trainer.lightning_module, entry["position"]
     in_epoch = position["next"] not in (Next.EPOCH_SCHEDULERS, Next.EPOCH)
+    for what, saved in entry["terms"].items():
+        if terms[what] != saved and (in_epoch or what != "count of rows"):  # a new epoch may have other rows
+            raise ValueError(
+                f"the checkpoint's {what} is {saved}, but this run's is {terms[what]}. Keep the seed, "
+                "the data, micro_batch and batch_size x accumulate_grad_batches x processes, or take only "
+                "the weights with load_from_checkpoint."
+            )
     if in_epoch:
+        _reenter_epoch(trainer, has_steps_left=not position["was_last"])
         for path, state in on_device(entry["metrics"], module.device).items():
             vars(module.get_submodule(path)).update(state, _computed=None)
     _internals.restore_logged(trainer, on_device(entry["logged"], module.device), with_sums=in_epoch)
     _internals.catch_up(trainer, position)
+
+
+def _reenter_epoch(trainer: Trainer, *, has_steps_left: bool) -> None:
+    """Lightning does not run `on_train_epoch_start` again, and we cannot tell whether that would be safe."""
+    module, callbacks = trainer.lightning_module, vars(trainer)["callbacks"]
+    for callback in callbacks:
+        if isinstance(callback, StochasticWeightAveraging):  # it restores itself there, and averages once
+            callback.on_train_epoch_start(trainer, module)
+    names = [type(x).__name__ for x in (module, *callbacks) if _may_prepare_epochs(x)]
+    if names and has_steps_left:
+        warnings.warn(
+            f"this run resumes inside an epoch, so on_train_epoch_start of {', '.join(names)} does not run "
+            "for it. If that sets what no checkpoint holds, such as a layer's mode or a weight of the loss, "
+            "set it in on_train_start too, or the run goes another way.",
+            stacklevel=2,
+        )
+
+
+def _may_prepare_epochs(owner: LightningModule | Callback) -> bool:
+    is_stocks = type(owner).on_train_epoch_start.__module__.startswith("lightning.")
+    return not is_stocks or isinstance(owner, BaseFinetuning)
+
+
+def _frozen(module: LightningModule) -> list[str]:
+    return [name for name, x in module.named_parameters() if not x.requires_grad]
+
+
+def compare_frozen(saved: list[str], module: LightningModule) -> None:
+    """Lightning saves no `requires_grad`, so a resume forgets what a hook froze or thawed."""
+    if changed := set(saved).symmetric_difference(_frozen(module)):
+        warnings.warn(
+            f"requires_grad is not as it was at the checkpoint for {len(changed)} parameters, such as "
+            f"{min(changed)}. If a hook changed it before then, do that again in on_train_start, or the "
+            "run goes another way.",
+            stacklevel=2,
+        )

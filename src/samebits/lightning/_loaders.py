@@ -13,6 +13,7 @@ from samebits.lightning import _internals
 from samebits.random import Stream
 from samebits.torch import invariant
 from samebits.torch._generators import repeatable
+from samebits.torch._trainers import fingerprint
 from samebits.torch.data import Batch, Dataset
 from samebits.torch.distributed import _tree
 
@@ -29,6 +30,7 @@ class Share(NamedTuple):
     step: int
     places: range
     micro_batches: dict[int, Any]  # collated, by the place of their first row
+    fingerprints: tuple[str, ...] = ()  # of each load of the first micro-batch
 
 
 class Run(NamedTuple):
@@ -107,9 +109,9 @@ class TrainingLoader(Loader):
             plan.append((step, [parts[0], *parts[own.start : own.stop]]))
         loaded = self._load(self._ids(trainer.current_epoch), plan)
         for places, (step, parts), (first, *rest) in zip(batches, plan, loaded, strict=True):
-            self._run.announce(
-                Share(step, places, {part.start: x for part, x in zip(parts[1:], rest, strict=True)})
-            )
+            own_batches = {part.start: x for part, x in zip(parts[1:], rest, strict=True)}
+            loads = [first, own_batches[places.start]] if places.start in own_batches else [first]
+            self._run.announce(Share(step, places, own_batches, tuple(map(fingerprint, loads))))
             yield first
 
     # Lightning warns on resuming a loader that lacks these two. Its own counts are all the state we need.
@@ -180,7 +182,7 @@ def _checked_batch_sampler(loader: Any, split_by_lightning: bool) -> Any:
     if type(batches) is not data.BatchSampler:
         what = "a loader with batch_size=None" if batches is None else f"a {type(batches).__name__}'s rows"
         raise refused(what, "Give the DataLoader a batch_size, and no batch_sampler.")
-    kind = type(batches.sampler)
+    kind: type = type(batches.sampler)
     if kind not in (data.SequentialSampler, data.DistributedSampler, *_DRAWING):
         raise refused(f"a {kind.__name__}'s rows", "Use shuffle=, a Subset, or one of torch's own samplers.")
     if not split_by_lightning and kind is not data.DistributedSampler:

@@ -25,6 +25,8 @@ from samebits.random import Stream
 from samebits.random._arguments import integer
 from samebits.torch import distributed, invariant, seeded
 from samebits.torch._generators import repeatable
+from samebits.torch._trainers import check_loads_agree, check_optimiser
+from samebits.torch.distributed._backward import NO_MEAN
 from samebits.torch.distributed._peers import Peers
 
 
@@ -54,6 +56,7 @@ class Strategy(strategies.DDPStrategy):
         self._originals: dict[str, Any] = {}  # the trainer's options, as the user gave them
         self._terms: dict[str, int] = {}  # what a resumed run must share
         self._resumed: dict[str, Any] | None = None
+        self._frozen_before: list[str] | None = None  # in the checkpoint, until the first step after it
         self._recorder: Recorder | None = None
         self._gradients: list[tuple[Tensor, Tensor | None]] = []
         self._share = Share(0, range(0), {})  # of the running batch
@@ -76,7 +79,7 @@ class Strategy(strategies.DDPStrategy):
         if type(self.accelerator).__module__.startswith("pytorch_lightning"):
             raise refusal(
                 "the package pytorch_lightning, whose classes are not those of the package lightning",
-                "Write `import lightning.pytorch as pl`; the names are the same.",
+                "Write `import lightning.pytorch as pl`; the names are the same",
             )
         super()._configure_launcher()
 
@@ -92,7 +95,7 @@ class Strategy(strategies.DDPStrategy):
         super().setup_environment()
         trainer = self._trainer
         self._seed = self.broadcast(int(os.environ.get("PL_GLOBAL_SEED", 0)))
-        self._resumed, self._originals = None, {}
+        self._resumed, self._frozen_before, self._originals = None, None, {}
         self._set(_internals.accelerator_connector(trainer), "use_distributed_sampler", False)
         for stage in ("train", "val", "test", "predict"):
             limit = getattr(trainer, f"limit_{stage}_batches")
@@ -106,7 +109,7 @@ class Strategy(strategies.DDPStrategy):
             if interval % accumulation:
                 raise refusal(
                     f"val_check_interval={interval}, which would validate inside a global batch",
-                    f"Make it a multiple of accumulate_grad_batches={accumulation}.",
+                    f"Make it a multiple of accumulate_grad_batches={accumulation}",
                 )
             self._set(trainer, "val_check_interval", interval // accumulation)
         self._set(trainer, "accumulate_grad_batches", 1)
@@ -124,7 +127,8 @@ class Strategy(strategies.DDPStrategy):
             _refusals.check_fit(trainer, module)
         strategies.Strategy.setup(self, trainer)
         if fitting:
-            _refusals.check_optimisers(trainer, module)
+            for optimiser in trainer.optimizers:
+                check_optimiser(optimiser, module, refusal)
         if not self._deals_rows_out():
             for metric in metrics_in(module).values():
                 if isinstance(metric, Metric):  # each rank's holds all the rows already
@@ -154,11 +158,7 @@ class Strategy(strategies.DDPStrategy):
     def on_train_start(self) -> None:
         trainer, loader = self._trainer, self._training_loader()
         self._recorder = Recorder(self._module)
-        self._terms = {
-            "seed": self._seed,
-            "micro_batch": self._micro_batch,
-            "global batch": loader.global_batch,
-        }
+        self._note_terms()
         if len(sizes := set(self._gather((loader.global_batch, loader.rows)))) > 1:
             raise ValueError(
                 f"the ranks' loaders differ in (global batch, rows): {sorted(sizes)}. "
@@ -166,20 +166,34 @@ class Strategy(strategies.DDPStrategy):
             )
         if self._resumed is not None:
             entry, self._resumed = self._resumed, None
+            self._frozen_before = entry["frozen"]
             _checkpoints.resume(entry, trainer, self._terms)
+
+    def _note_terms(self) -> None:
+        loader = self._training_loader()
+        self._terms = {
+            "seed": self._seed,
+            "micro_batch": self._micro_batch,
+            "global batch": loader.global_batch,
+            "count of rows": loader.rows,
+        }
 
     def _training_loader(self) -> TrainingLoader:
         loader = self._trainer.train_dataloader
         if not isinstance(loader, TrainingLoader):
-            raise refusal("a collection of training loaders", "Join the datasets, as with StackDataset.")
+            raise refusal("a collection of training loaders", "Join the datasets, as with StackDataset")
         return loader
 
-    def training_step(self, first: Any, *args: Any) -> dict[str, Any]:
+    def training_step(self, first: Any, *args: Any) -> dict[str, Any] | None:
         """Runs this rank's micro-batches. The gradients wait for `backward`, which follows `zero_grad`."""
         module, share, recorder = self._module, self._share, self._recorder
         assert recorder is not None
         if self._trainer.accumulate_grad_batches != 1:
-            raise refusal("a change of accumulate_grad_batches during a run", "Give it to the Trainer, once.")
+            raise refusal("a change of accumulate_grad_batches during a run", "Give it to the Trainer, once")
+        self._note_terms()  # Lightning may have reloaded the loader
+        if self._frozen_before is not None:
+            _checkpoints.compare_frozen(self._frozen_before, module)
+            self._frozen_before = None
         own: list[Effects] = []
 
         def loss_fn(places: list[int]) -> tuple[Tensor, int]:
@@ -207,13 +221,21 @@ class Strategy(strategies.DDPStrategy):
         self._in_training_step = True
         try:
             loss = distributed.backward(module, loss_fn, share.places, self._micro_batch)
+        except ValueError as error:
+            if error.args != (NO_MEAN,):
+                raise
+            loss = None  # every micro-batch returned None, so Lightning skips the step
         finally:
             self._in_training_step = False
         self._gradients = [(x, x.grad) for x in module.parameters() if x.requires_grad]
         for parameter, _ in self._gradients:
             parameter.grad = None
-        all_effects = [effects for part in self._gather(own) for effects in part]
+        reports = self._gather((share.fingerprints, own))
+        check_loads_agree(fingerprints for fingerprints, _ in reports)
+        all_effects = [effects for _, part in reports for effects in part]
         recorder.apply(all_effects)
+        if loss is None:
+            return None
         return {"loss": loss.to(module.device), **on_device(all_effects[0].extras, module.device)}
 
     def _transferred(self, batch: Any) -> Any:
@@ -273,7 +295,7 @@ class Strategy(strategies.DDPStrategy):
         if self._in_training_step:
             raise refusal(
                 "all_gather or reduce inside training_step, whose rows would follow the world size",
-                "A micro-batch sees its own rows only; raise micro_batch.",
+                "A micro-batch sees its own rows only; raise micro_batch",
             )
         values = self._gather(portable(tensor))
         return values if len({digest(x) for x in values}) > 1 else None

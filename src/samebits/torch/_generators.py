@@ -34,6 +34,13 @@ def generators_kept() -> Iterator[None]:
 
 
 @contextmanager
+def generators_seeded(stream: Stream, name: str, step: int, row: int = 0) -> Iterator[None]:
+    with generators_kept():
+        seed_generators(stream, name, step, row)
+        yield
+
+
+@contextmanager
 def repeatable(stream: Stream, name: str, step: int, row: int = 0) -> Iterator[None]:
     """An invariant block whose global generators start from these arguments alone, and are put back."""
     with generators_kept(), invariant():

@@ -21,15 +21,28 @@ from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
 from torch._ops import HigherOrderOperator, OpOverload
 from torch.autograd import forward_ad
 from torch.nn.modules.batchnorm import _BatchNorm as BatchNorm
+from torch.nn.modules.dropout import _DropoutNd as Dropout
 from torch.utils import _python_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
 from samebits._ops import runtime
 
-__all__ = ["BatchNorm", "HigherOrderOperator", "Op", "TorchDispatchMode", "tree_leaves"]
+__all__ = [
+    "BatchNorm",
+    "Dropout",
+    "HigherOrderOperator",
+    "Op",
+    "TorchDispatchMode",
+    "tree_flatten",
+    "tree_leaves",
+    "tree_map_only",
+    "tree_unflatten",
+]
 
 Op: TypeAlias = OpOverload
+
+no_subclass_functions = torch._C.DisableTorchFunctionSubclass
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 SCRIPT_CALLABLES = (torch._C.ScriptFunction, torch._C.ScriptMethod)

@@ -19,6 +19,8 @@ from samebits.torch.distributed._work import Work
 
 LossFunction = Callable[[Any], tuple[Tensor, int | Tensor]]
 
+NO_MEAN = "loss_fn's counts add up to 0 over the global batch, so there is no mean"
+
 
 @dataclass
 class _Sum:
@@ -135,7 +137,7 @@ class _Step:
     def finish(self, root: range, reports: list[dict[str, Any]]) -> Tensor:
         count = sum(report["count"] for report in reports)
         if count == 0:
-            raise ValueError("loss_fn's counts add up to 0 over the global batch, so there is no mean")
+            raise ValueError(NO_MEAN)
         nodes = [self._nodes(root, rank) for rank in range(self._peers.size)]
         losses = {
             node: float.fromhex(text)

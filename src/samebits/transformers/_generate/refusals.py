@@ -8,6 +8,7 @@ import torch
 import transformers
 
 from samebits._support.errors import UnsupportedError
+from samebits.torch._internals import Dropout
 from samebits.transformers._generate.arguments import Arguments
 from samebits.transformers._habits import (
     has_virtual_tokens,
@@ -67,7 +68,7 @@ def _check_dropout(model: Any) -> None:
         if not module.training:
             continue
         rates = [x for name, x in vars(module).items() if "drop" in name or "jitter" in name]
-        rates += [module.p] if isinstance(module, torch.nn.modules.dropout._DropoutNd) else []
+        rates += [module.p] if isinstance(module, Dropout) else []
         # Layer drop draws even at a rate of 0.
         if hasattr(module, "layerdrop") or any(isinstance(rate, float) and rate > 0 for rate in rates):
             raise UnsupportedError(

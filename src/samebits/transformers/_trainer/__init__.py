@@ -3,10 +3,11 @@
 from samebits._support import extras as _extras
 
 with _extras.needs("trainer", "samebits.transformers.Trainer"):
-    import accelerate as _accelerate  # noqa: F401
+    import accelerate as _accelerate
     import transformers as _transformers
 
     _extras.check_release(_transformers)
+    _extras.check_release(_accelerate)
 
 from samebits.transformers._trainer.trainer import Trainer
 

@@ -1,6 +1,6 @@
 """Cuts a dataset into global batches, and loads this rank's micro-batches of each."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -9,7 +9,10 @@ from transformers import TrainingArguments
 
 from samebits.random import Stream
 from samebits.torch._generators import repeatable
+from samebits.torch._trainers import fingerprint
 from samebits.torch.distributed import _tree
+
+_PROBED_ROWS = 32
 
 
 class Share(NamedTuple):
@@ -49,17 +52,28 @@ class Batches:
             yield from share.inputs.values()
 
     def shares(self, epoch: int = 0, skip: int = 0) -> Iterator[Share]:
-        args, size = self._args, self.batch_size
+        size = self.batch_size
         order = self._order(epoch) if self._order else range(len(self.dataset))
         # Evaluation groups its rows by the world size, so its draws must not follow the group's number.
         batches = (
             (epoch * self.steps + index if self._order else 0, list(order[index * size : (index + 1) * size]))
             for index in range(skip, self.steps)
         )
+        return self._loaded(_Shares, batches)
+
+    def fingerprints(self) -> list[str]:
+        """Of a few rows, loaded twice. A worker does it, since a dataset may open its files on first use."""
+        rows = range(len(self.dataset))
+        ids = list(rows[:: max(len(rows) // _PROBED_ROWS, 1)][:_PROBED_ROWS])
+        (found,) = self._loaded(_Probe, [(0, ids)])
+        return found
+
+    def _loaded(self, kind: type["_Shares"], keys: Iterable[tuple[int, list[int]]]) -> Iterator[Any]:
+        args = self._args
         loader = DataLoader(
-            _Shares(self.dataset, self.collate_fn, self._stream, self._micro_batch, args),
+            kind(self.dataset, self.collate_fn, self._stream, self._micro_batch, args),
             batch_size=None,
-            sampler=batches,
+            sampler=keys,
             collate_fn=_as_is,
             num_workers=args.dataloader_num_workers,
             pin_memory=args.dataloader_pin_memory and args.device.type == "cuda",
@@ -74,14 +88,14 @@ def data_seed(args: TrainingArguments) -> int:
     return args.seed if args.data_seed is None else args.data_seed
 
 
-class _Shares(Dataset[Share]):
+class _Shares(Dataset[Any]):
     def __init__(
         self, rows: Any, collate: Callable[..., Any], stream: Stream, size: int, args: TrainingArguments
     ) -> None:
         self._rows, self._collate, self._stream, self._size = rows, collate, stream, size
         self._rank, self._world_size = args.process_index, args.world_size
 
-    def __getitem__(self, key: tuple[int, list[int]]) -> Share:
+    def __getitem__(self, key: tuple[int, list[int]]) -> Any:
         step, ids = key
         starts = range(0, len(ids), self._size)
         own = (starts[index] for index in _tree.share(len(starts), self._rank, self._world_size))
@@ -92,6 +106,13 @@ class _Shares(Dataset[Share]):
         with repeatable(self._stream, "samebits.trainer.data", step, ids[0]):
             fetch = getattr(self._rows, "__getitems__", None)
             return self._collate(fetch(ids) if fetch else [self._rows[row] for row in ids])
+
+
+class _Probe(_Shares):
+    def __getitem__(self, key: tuple[int, list[int]]) -> list[str]:
+        step, ids = key
+        parts = [ids[at : at + self._size] for at in range(0, len(ids), self._size)]
+        return [", ".join(fingerprint(self._load(step, part)) for part in parts) for _ in range(2)]
 
 
 def _as_is(share: Any) -> Any:

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import transformers
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 from transformers.trainer_pt_utils import nested_concat, nested_numpify
 from transformers.trainer_utils import EvalLoopOutput, EvalPrediction, denumpify_detensorize
 
 from samebits.random import Stream
 from samebits.torch._generators import repeatable
+from samebits.torch._internals import tree_map_only
 from samebits.torch.distributed import _tree
 from samebits.torch.distributed._agreement import from_all, together
 from samebits.torch.distributed._peers import Peers

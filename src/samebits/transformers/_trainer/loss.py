@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
+
+from samebits.torch._internals import no_subclass_functions, tree_map_only
 
 
 class Counts(NamedTuple):
@@ -67,7 +68,7 @@ class _Watched(Tensor):
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        with torch._C.DisableTorchFunctionSubclass():
+        with no_subclass_functions():
             result = func(*args, **(kwargs or {}))
         is_kept = bool(args) and result is args[0] and not func.__name__.endswith("_")
         if not is_kept and func.__name__ not in ("__get__", "__repr__", "__format__", "dim", "numel", "size"):

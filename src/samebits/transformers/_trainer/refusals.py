@@ -16,15 +16,6 @@ from samebits._support.errors import UnsupportedError
 from samebits.torch.distributed._peers import Peers
 
 _OPTIMISERS = ("adamw_torch", "adamw_torch_fused", "adafactor", "adagrad", "rmsprop", "sgd")
-# These step in kernels of their own, or shard their state among the ranks.
-_FOREIGN_OPTIMISERS = (
-    "apex.",
-    "bitsandbytes.",
-    "deepspeed.",
-    "lomo_optim.",
-    "torch.distributed.",
-    "torchao.",
-)
 _GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 _DATA_PARALLEL = "Use plain data parallelism, with one process for each device"
 # Stock's loop calls these, and ours does not.
@@ -119,15 +110,6 @@ def check_model(model: nn.Module) -> None:
         raise refuse(
             f"a model that is quantised by {getattr(method, 'value', method)}", "Load it in bfloat16"
         )
-
-
-def check_optimiser(optimiser: torch.optim.Optimizer, model: nn.Module) -> None:
-    kind = type(getattr(optimiser, "optimizer", optimiser))  # inside accelerate's wrapper
-    if any(f"{base.__module__}.".startswith(_FOREIGN_OPTIMISERS) for base in kind.__mro__):
-        raise refuse(f"the optimiser {kind.__name__}", "Use one of torch.optim")
-    own = set(model.parameters())
-    if any(x.requires_grad and x not in own for group in optimiser.param_groups for x in group["params"]):
-        raise refuse("a trained parameter outside the model", "Register it in the model")
 
 
 def check_ranks_agree(settings: dict[str, Any]) -> None:

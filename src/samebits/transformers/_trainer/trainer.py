@@ -15,8 +15,9 @@ from transformers.trainer_utils import EvalLoopOutput
 from samebits.random import Stream
 from samebits.random._arguments import integer
 from samebits.torch._block import invariant
-from samebits.torch._generators import repeatable
+from samebits.torch._generators import generators_seeded, repeatable
 from samebits.torch._state import state
+from samebits.torch._trainers import check_loads_agree, check_optimiser
 from samebits.torch.distributed import backward
 from samebits.torch.distributed._agreement import from_all
 from samebits.torch.distributed._model import CheckedModel
@@ -49,12 +50,16 @@ class Trainer(_Stock):  # type: ignore[misc]
 
     control: transformers.TrainerControl
     _tr_loss: Tensor
+    _globalstep_last_logged: int
 
     def __init__(self, *args: Any, micro_batch: int = 4, **kwargs: Any) -> None:
         self._micro_batch = integer("micro_batch", micro_batch, 1)
         self._was_made_in_block = bool(state.blocks)
         refusals.check_subclass(type(self), Trainer)
         super().__init__(*args, **kwargs)
+        self._unlogged: weights.Unlogged | None = None  # from a checkpoint, until the first step after it
+        handler = self.callback_handler
+        handler.on_epoch_begin = partial(_begin_epoch, handler.on_epoch_begin)
         refusals.check_model(self.model)
         if self.train_dataset is not None:
             refusals.check_data(self.train_dataset, self.data_collator)
@@ -106,10 +111,13 @@ class Trainer(_Stock):  # type: ignore[misc]
             prepared = super()._prepare_for_training(max_steps, batches, checkpoint)
         if self.args.world_size > 1:  # or else a stock Trainer would later train it on each rank alone
             self.model.__dict__.pop("_is_accelerate_prepared", None)
-        refusals.check_optimiser(self.optimizer, self.model)
+        optimiser: Any = getattr(self.optimizer, "optimizer", self.optimizer)  # inside accelerate's wrapper
+        check_optimiser(optimiser, self.model, refusals.refuse)
         refusals.check_ranks_agree(self._settings())
+        check_loads_agree(from_all(Peers(None), batches.fingerprints))
+        self._unlogged = None
         if checkpoint is not None:
-            weights.check_resume(self, self._settings(), checkpoint, batches.steps)
+            self._unlogged = weights.check_resume(self, self._settings(), checkpoint, batches.steps)
         elif self.model_init is None and not self._was_made_in_block and self.is_world_process_zero():
             weights.warn_of_fresh(self.model)
         return prepared
@@ -128,8 +136,13 @@ class Trainer(_Stock):  # type: ignore[misc]
 
     def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
         if self.args.should_save:
-            weights.record(self, self._settings())
+            unlogged = weights.Unlogged(self._tr_loss.item(), self._globalstep_last_logged)
+            weights.record(self, self._settings(), unlogged)
         super()._save_checkpoint(*args, **kwargs)
+
+    def _load_callback_state(self) -> None:
+        with weights.entry_hidden(self):
+            super()._load_callback_state()
 
     def _run_epoch(
         self,
@@ -146,11 +159,16 @@ class Trainer(_Stock):  # type: ignore[misc]
         done = self.state.global_step % steps if epoch == epochs_trained else 0
         shares = train_dataloader.shares(epoch, skip=done)
         norm = rate = None
+        if self._unlogged is not None:
+            (loss_sum, self._globalstep_last_logged), self._unlogged = self._unlogged, None
+            self._tr_loss = torch.tensor(loss_sum, dtype=torch.float64, device=self.args.device)
+            self._total_loss_scalar = -loss_sum  # stock's train_loss is of the steps since the resume
 
         def log_save_evaluate() -> None:
-            self._maybe_log_save_evaluate(
-                self._tr_loss, norm, self.model, trial, epoch, ignore_keys_for_eval, start_time, rate
-            )
+            with generators_seeded(stream, "samebits.trainer.report", self.state.global_step):
+                self._maybe_log_save_evaluate(
+                    self._tr_loss, norm, self.model, trial, epoch, ignore_keys_for_eval, start_time, rate
+                )
 
         for index in range(done, steps):
             if self.state.global_step >= self.state.max_steps:  # resumed from the last checkpoint
@@ -168,7 +186,8 @@ class Trainer(_Stock):  # type: ignore[misc]
             log_save_evaluate()
             if self.control.should_epoch_stop or self.control.should_training_stop:
                 break
-        self._tell("on_epoch_end")
+        with generators_seeded(stream, "samebits.trainer.epoch_end", epoch):
+            self._tell("on_epoch_end")
         log_save_evaluate()
 
     def _tell(self, event: str) -> None:
@@ -282,6 +301,12 @@ class Trainer(_Stock):  # type: ignore[misc]
         with self._counting_alone():
             evaluation = Evaluation(self, self._micro_batch, loss_only, ignore_keys)
             return evaluation.run(dataloader, keeps_rows, metric_key_prefix)
+
+
+def _begin_epoch(tell: Any, args: Any, progress: transformers.TrainerState, control: Any) -> Any:
+    """Stock's loop sends this event itself, also on resuming inside an epoch."""
+    with generators_seeded(Stream(args.seed), "samebits.trainer.epoch_begin", int(progress.epoch or 0)):
+        return tell(args, progress, control)
 
 
 def _check_ours(loader: Any, method: str) -> None:

@@ -2,14 +2,17 @@
 
 import hashlib
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import transformers
 from torch import nn
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 from transformers.optimization import GreedyLR
 from transformers.trainer import OPTIMIZER_NAME, SCHEDULER_NAME
+from transformers.trainer_callback import ExportableState
 
 from samebits.torch.distributed._model import CheckedModel
 from samebits.transformers._trainer.refusals import refuse
@@ -23,6 +26,13 @@ _ADVICE = {
     "global_batch": "Keep per_device_train_batch_size x gradient_accumulation_steps x processes as it was",
     "weights": "The checkpoint does not hold them all. Build the rest from one seed, as model_init does",
 }
+
+
+class Unlogged(NamedTuple):
+    """What the next logged loss owes to the steps before a checkpoint. Stock forgets it."""
+
+    loss_sum: float
+    last_logged_step: int
 
 
 def checksum(model: nn.Module) -> str:
@@ -44,15 +54,29 @@ def warn_of_fresh(model: nn.Module) -> None:
         )
 
 
-def record(trainer: transformers.Trainer, settings: dict[str, Any]) -> None:
+def record(trainer: transformers.Trainer, settings: dict[str, Any], unlogged: Unlogged) -> None:
     """Notes what a resumed run must keep, for the checkpoint that is about to be saved."""
     model: Any = trainer.model
     states: Any = trainer.state.stateful_callbacks
     step = trainer.state.global_step
     states[_ENTRY] = {"version": _VERSION, "step": step, **settings, "weights": checksum(model)}
+    states[_ENTRY] |= unlogged._asdict()
 
 
-def check_resume(trainer: transformers.Trainer, settings: dict[str, Any], folder: str, steps: int) -> None:
+@contextmanager
+def entry_hidden(trainer: transformers.Trainer) -> Iterator[None]:
+    """While stock restores the callbacks, or it would report ours as a missing one."""
+    states: Any = trainer.state.stateful_callbacks
+    hidden = {_ENTRY: states.pop(_ENTRY)} if _ENTRY in states else {}
+    try:
+        yield
+    finally:
+        states.update(hidden)
+
+
+def check_resume(
+    trainer: transformers.Trainer, settings: dict[str, Any], folder: str, steps: int
+) -> Unlogged | None:
     """`steps` is the number in an epoch."""
     if not all(Path(folder, name).is_file() for name in (OPTIMIZER_NAME, SCHEDULER_NAME)):
         raise refuse(
@@ -73,7 +97,7 @@ def check_resume(trainer: transformers.Trainer, settings: dict[str, Any], folder
             "rows come in another order, so this epoch may repeat some and miss others.",
             stacklevel=2,
         )
-        return
+        return None
     for key, own in {**settings, "weights": checksum(model)}.items():
         if saved.get(key) != own:
             raise ValueError(
@@ -81,6 +105,27 @@ def check_resume(trainer: transformers.Trainer, settings: dict[str, Any], folder
                 f"not go on as that one. {_ADVICE.get(key, 'Keep it as it was')}; or else start a new run."
             )
     _check_place(trainer, folder, steps)
+    _check_callbacks(trainer, folder)
+    return Unlogged(*(saved[key] for key in Unlogged._fields))
+
+
+def _stateful(trainer: transformers.Trainer) -> list[Any]:
+    return [x for x in trainer.callback_handler.callbacks if isinstance(x, ExportableState)]
+
+
+def _check_callbacks(trainer: transformers.Trainer, folder: str) -> None:
+    """Such as early stopping, which would start its patience again."""
+    if trainer.args.restore_callback_states_from_checkpoint:
+        return
+    states: Any = trainer.state.stateful_callbacks
+    for callback in _stateful(trainer):
+        saved = states.get(name := type(callback).__name__)
+        if isinstance(saved, dict) and saved.get("attributes") != callback.state().get("attributes"):
+            warnings.warn(
+                f"{name} does not get its state back from {folder}, so this run may go another way. Pass "
+                "restore_callback_states_from_checkpoint=True.",
+                stacklevel=2,
+            )
 
 
 def _check_place(trainer: transformers.Trainer, folder: str, steps: int) -> None:
@@ -88,12 +133,12 @@ def _check_place(trainer: transformers.Trainer, folder: str, steps: int) -> None
     step, args = trainer.state.global_step, trainer.args
     if round((trainer.state.epoch or 0) * steps) != step:
         raise refuse(f"resuming from {folder}, after a callback ended an epoch early", "Start a new run")
-    is_before_evaluation = step % steps == 0 and (args.save_strategy, args.eval_strategy) == (
-        "steps",
-        "epoch",
-    )
-    if is_before_evaluation and isinstance(trainer.lr_scheduler, STEPPED_BY_METRICS):
-        raise refuse(
-            f"resuming from {folder}, which was saved before the scheduler saw its epoch's metrics",
-            "Resume from another checkpoint, or give save_strategy and eval_strategy one value",
-        )
+    if step % steps or (args.save_strategy, args.eval_strategy) != ("steps", "epoch"):
+        return
+    for reader in (trainer.lr_scheduler, *_stateful(trainer)):
+        if isinstance(reader, (*STEPPED_BY_METRICS, transformers.EarlyStoppingCallback)):
+            raise refuse(
+                f"resuming from {folder}, which was saved before {type(reader).__name__} saw its epoch's "
+                "metrics",
+                "Resume from another checkpoint, or give save_strategy and eval_strategy one value",
+            )
