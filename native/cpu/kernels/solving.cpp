@@ -9,7 +9,7 @@
 namespace sb::SB_ISA {
 namespace {
 
-constexpr int kWidth = kLanes<double>, kTileRows = 6, kTileVectors = kAccumulators / kTileRows;
+constexpr int kWidth = kLanes<double>, kUpdateRows = 6, kUpdateVectors = kAccumulators / kUpdateRows;
 static_assert(kWidestBundle % kWidth == 0 && kShortGroup % kWidestBundle == 0);
 
 SB_INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
@@ -120,12 +120,12 @@ void solve_bundle(const Bundle& lower, bool unit, const Bundle& b, const Bundle&
 // `last` is how many lanes of the last vector belong to c.
 template <int kVectors>
 void subtract_tiles(const Matrix a, const double* b, int64_t b_stride, const RowBlock c, int last) {
-  for (int64_t first = 0; first < c.rows; first += kTileRows) {
-    const int64_t rows = least(kTileRows, c.rows - first);
-    const double* left[kTileRows];
+  for (int64_t first = 0; first < c.rows; first += kUpdateRows) {
+    const int64_t rows = least(kUpdateRows, c.rows - first);
+    const double* left[kUpdateRows];
     double* const corner = c.data + first * c.stride;
-    F64 sums[kTileRows][kVectors];
-    for_each_register<kTileRows, kVectors>([&](int i, int v) SB_LAMBDA {
+    F64 sums[kUpdateRows][kVectors];
+    for_each_register<kUpdateRows, kVectors>([&](int i, int v) SB_LAMBDA {
       left[i] = static_cast<const double*>(a.data) + (first + least(i, rows - 1)) * a.row_stride;
       prefetch(corner, i * c.stride + int64_t{v} * kWidth);
       sums[i][v] = F64{};
@@ -134,11 +134,11 @@ void subtract_tiles(const Matrix a, const double* b, int64_t b_stride, const Row
       F64 right[kVectors];
       SB_UNROLL
       for (int v = 0; v < kVectors; ++v) right[v] = load(b + k * b_stride + int64_t{v} * kWidth);
-      for_each_register<kTileRows, kVectors>([&](int i, int v) SB_LAMBDA {
+      for_each_register<kUpdateRows, kVectors>([&](int i, int v) SB_LAMBDA {
         sums[i][v] = fma_in_order(splat(left[i][k * a.col_stride]), right[v], sums[i][v]);
       });
     }
-    for_each_register<kTileRows, kVectors>([&](int i, int v) SB_LAMBDA {
+    for_each_register<kUpdateRows, kVectors>([&](int i, int v) SB_LAMBDA {
       if (i >= rows) return;
       double* to = corner + i * c.stride + int64_t{v} * kWidth;
       if (v + 1 < kVectors || last == kWidth) return store(to, load(to) - sums[i][v]);
@@ -148,10 +148,10 @@ void subtract_tiles(const Matrix a, const double* b, int64_t b_stride, const Row
 }
 
 void subtract_product(const Matrix& a, const RowBlock& b, const RowBlock& c) {
-  constexpr int64_t kTileCols = int64_t{kTileVectors} * kWidth;
+  constexpr int64_t kTileCols = int64_t{kUpdateVectors} * kWidth;
   for (int64_t j = 0; j < c.cols; j += kTileCols) {
     const int64_t cols = least(kTileCols, c.cols - j), whole = (cols - 1) / kWidth;
-    with_constant<kTileVectors>(whole + 1, [&](auto vectors) SB_LAMBDA {
+    with_constant<kUpdateVectors>(whole + 1, [&](auto vectors) SB_LAMBDA {
       subtract_tiles<decltype(vectors)::value>(a, b.data + j, b.stride, {c.data + j, c.rows, cols, c.stride},
                                                static_cast<int>(cols - whole * kWidth));
     });

@@ -24,7 +24,7 @@ T multiply_column(const SparseTerm<T>* terms, int64_t count, const T* b, int64_t
 }
 
 template <class T>
-void multiply(const SparseTerm<T>* terms, int64_t count, const T* b, int64_t b_stride, T* y, int64_t n) {
+void multiply_row(const SparseTerm<T>* terms, int64_t count, const T* b, int64_t b_stride, T* y, int64_t n) {
   if (n == 1) {
     *y = multiply_column(terms, count, b, b_stride);
     return;
@@ -50,6 +50,6 @@ void multiply(const SparseTerm<T>* terms, int64_t count, const T* b, int64_t b_s
 
 }  // namespace
 
-extern constexpr SparseKernels kSparseKernels{multiply<float>, multiply<double>};
+extern constexpr SparseKernels kSparseKernels{multiply_row<float>, multiply_row<double>};
 
 }  // namespace sb::SB_ISA
