@@ -116,6 +116,15 @@ def _decoding(dtype: torch.dtype) -> Row:
     )
 
 
+def _prefill() -> Row:
+    build = partial(AutoModelForCausalLM.from_pretrained, SMOLLM, dtype=torch.bfloat16)
+    return Row(
+        "stock torch",
+        lambda _: partial(sbt.compile(build(), freeze=True), tokens(1, 128)),
+        lambda *_: partial(build(), tokens(1, 128)),
+    )
+
+
 def _mlp() -> nn.Module:
     hidden = [part for _ in range(3) for part in (nn.Linear(64, 64), nn.ReLU())]
     return nn.Sequential(*hidden, nn.Linear(64, 64))
@@ -148,6 +157,7 @@ ROWS: dict[str, Row] = {
     "LSTM 5 -> 64, 30 steps, 256 rows, frozen": _against_onnx_runtime(_lstm, partial(_series, 256)),
     "SmolLM2 float32, one cached token, frozen": _decoding(torch.float32),
     "SmolLM2 bfloat16, one cached token, frozen": _decoding(torch.bfloat16),
+    "SmolLM2 bfloat16, 128-token prefill, frozen": _prefill(),
     "MiniLM training step, 16 x 64 tokens": _training(_minilm, partial(tokens, 16, 64)),
     "CNN training step, 64 images of 32 x 32": _training(cnn, partial(torch.randn, 64, 3, 32, 32)),
     "MLP 4 x 64 training step, 64 rows": _training(_mlp, partial(torch.randn, 64, 64)),
