@@ -1,7 +1,6 @@
 """A step of Lightning under samebits' strategy on MiniLM, against stock's with the same global batch."""
 
 import logging
-import statistics
 import time
 import warnings
 from typing import Any
@@ -12,12 +11,8 @@ import transformers
 from torch import Tensor
 
 import samebits.lightning
-from benchmarks.timing import print_table, threads
+from benchmarks.steps import GLOBAL_BATCH, STEPS, print_step_times, token_rows
 from benchmarks.workloads import MINILM
-
-GLOBAL_BATCH, STEPS = 32, 3
-# Tokens in a row, our micro-batch, and stock's batch.
-SETTINGS = [(128, 4, 4), (128, 4, 32), (128, 32, 32), (32, 4, 4), (32, 4, 32), (32, 32, 32)]
 
 
 class _Classifier(pl.LightningModule):
@@ -40,7 +35,7 @@ class _Classifier(pl.LightningModule):
 
 def _seconds(strategy: Any, length: int, batch: int) -> float:
     """From one step's end to the next, so that loading counts. The first step also sets up the optimiser."""
-    ids = torch.randint(1000, 30000, (GLOBAL_BATCH * STEPS, length), generator=torch.manual_seed(0))
+    ids = token_rows(length)
     module = _Classifier()
     trainer = pl.Trainer(
         strategy=strategy,
@@ -58,20 +53,11 @@ def _seconds(strategy: Any, length: int, batch: int) -> float:
     return (module.ends[STEPS] - module.ends[1]) / (STEPS - 1)
 
 
+def _turn(length: int, micro_batch: int, batch: int) -> tuple[float, float]:
+    return _seconds(samebits.lightning.Strategy(micro_batch), length, batch), _seconds("auto", length, batch)
+
+
 def run(rounds: int) -> None:
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
-    table = []
-    with threads(1), warnings.catch_warnings(action="ignore"):
-        for length, micro_batch, batch in SETTINGS:
-            turns = [
-                (
-                    _seconds(samebits.lightning.Strategy(micro_batch), length, batch),
-                    _seconds("auto", length, batch),
-                )
-                for _ in range(max(rounds // 2, 1))
-            ]
-            ours, theirs = map(statistics.median, zip(*turns, strict=True))
-            times = f"{1e3 * ours:.0f}", f"{1e3 * theirs:.0f}", f"{ours / theirs:.2f}"
-            table.append([str(length), str(micro_batch), str(batch), *times])
-    columns = ["Tokens", "micro_batch", "Stock's batch", "samebits, ms", "Stock, ms", "Time ratio"]
-    print_table(f"A step of Lightning on MiniLM, {GLOBAL_BATCH} rows, one thread", columns, table)
+    with warnings.catch_warnings(action="ignore"):
+        print_step_times("Lightning", "Stock's batch", _turn, rounds)

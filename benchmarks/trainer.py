@@ -1,20 +1,14 @@
 """A step of samebits' Trainer on MiniLM, against stock's with the same global batch, on one process."""
 
-import statistics
 import tempfile
 import time
 from typing import Any
 
-import torch
 import transformers
 
 import samebits.transformers
-from benchmarks.timing import print_table, threads
+from benchmarks.steps import GLOBAL_BATCH, STEPS, print_step_times, token_rows
 from benchmarks.workloads import MINILM
-
-GLOBAL_BATCH, STEPS = 32, 3
-# Tokens in a row, our micro-batch, and stock's per-device batch.
-SETTINGS = [(128, 4, 4), (128, 4, 32), (128, 32, 32), (32, 4, 4), (32, 4, 32), (32, 32, 32)]
 
 
 class _Clock(transformers.TrainerCallback):
@@ -28,7 +22,7 @@ class _Clock(transformers.TrainerCallback):
 
 
 def _seconds(kind: type, length: int, batch: int, **options: int) -> float:
-    ids = torch.randint(1000, 30000, (GLOBAL_BATCH * STEPS, length), generator=torch.manual_seed(0))
+    ids = token_rows(length)
     clock = _Clock()
     with tempfile.TemporaryDirectory() as folder:
         trainer = kind(
@@ -51,19 +45,10 @@ def _seconds(kind: type, length: int, batch: int, **options: int) -> float:
     return (clock.ends[-1] - clock.ends[0]) / (STEPS - 1)
 
 
+def _turn(length: int, micro_batch: int, batch: int) -> tuple[float, float]:
+    ours = _seconds(samebits.transformers.Trainer, length, batch, micro_batch=micro_batch)
+    return ours, _seconds(transformers.Trainer, length, batch)
+
+
 def run(rounds: int) -> None:
-    table = []
-    with threads(1):
-        for length, micro_batch, batch in SETTINGS:
-            turns = [
-                (
-                    _seconds(samebits.transformers.Trainer, length, batch, micro_batch=micro_batch),
-                    _seconds(transformers.Trainer, length, batch),
-                )
-                for _ in range(max(rounds // 2, 1))
-            ]
-            ours, theirs = map(statistics.median, zip(*turns, strict=True))
-            times = f"{1e3 * ours:.0f}", f"{1e3 * theirs:.0f}", f"{ours / theirs:.2f}"
-            table.append([str(length), str(micro_batch), str(batch), *times])
-    columns = ["Tokens", "micro_batch", "Per-device batch", "samebits, ms", "Stock, ms", "Time ratio"]
-    print_table(f"A step of Trainer on MiniLM, {GLOBAL_BATCH} rows, one thread", columns, table)
+    print_step_times("Trainer", "Per-device batch", _turn, rounds)
