@@ -1,25 +1,25 @@
 """A step of Lightning under samebits' strategy on MiniLM, against stock's with the same global batch."""
 
 import logging
-import time
-import warnings
+from collections.abc import Callable
 from typing import Any
 
 import lightning.pytorch as pl
 import torch
 import transformers
 from torch import Tensor
+from torch.utils.data import DataLoader, TensorDataset
 
 import samebits.lightning
-from benchmarks.steps import GLOBAL_BATCH, STEPS, print_step_times, token_rows
+from benchmarks.steps import Run, print_step_times
 from benchmarks.workloads import MINILM
 
 
 class _Classifier(pl.LightningModule):
-    def __init__(self) -> None:
+    def __init__(self, end_step: Callable[[], None]) -> None:
         super().__init__()
         self.model = transformers.AutoModelForSequenceClassification.from_pretrained(MINILM).train()
-        self.ends: dict[int, float] = {}
+        self._end_step, self._steps = end_step, 0
 
     def training_step(self, batch: list[Tensor]) -> Tensor:
         loss = self.model(batch[0], labels=batch[1]).loss
@@ -27,37 +27,31 @@ class _Classifier(pl.LightningModule):
         return loss
 
     def on_train_batch_end(self, *_: Any) -> None:
-        self.ends.setdefault(self.global_step, time.perf_counter())
+        if self.global_step > self._steps:
+            self._steps = self.global_step
+            self._end_step()
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.AdamW(self.parameters(), 1e-5, fused=True)
 
 
-def _seconds(strategy: Any, length: int, batch: int) -> float:
-    """From one step's end to the next, so that loading counts. The first step also sets up the optimiser."""
-    ids = token_rows(length)
-    module = _Classifier()
+def train(run: Run, end_step: Callable[[], None]) -> None:
+    for package in ("lightning.pytorch", "lightning.fabric", "transformers"):
+        logging.getLogger(package).setLevel(logging.ERROR)
+    ids = run.token_rows()
     trainer = pl.Trainer(
-        strategy=strategy,
+        strategy="auto" if run.micro_batch is None else samebits.lightning.Strategy(run.micro_batch),
         accelerator="cpu",
+        devices=run.processes,
         max_epochs=1,
-        accumulate_grad_batches=GLOBAL_BATCH // batch,
+        accumulate_grad_batches=run.accumulation,
         logger=False,
         enable_checkpointing=False,
         enable_model_summary=False,
         enable_progress_bar=False,
     )
-    trainer.fit(
-        module, torch.utils.data.DataLoader(torch.utils.data.TensorDataset(ids, ids[:, 0] % 2), batch)
-    )
-    return (module.ends[STEPS] - module.ends[1]) / (STEPS - 1)
-
-
-def _turn(length: int, micro_batch: int, batch: int) -> tuple[float, float]:
-    return _seconds(samebits.lightning.Strategy(micro_batch), length, batch), _seconds("auto", length, batch)
+    trainer.fit(_Classifier(end_step), DataLoader(TensorDataset(ids, ids[:, 0] % 2), run.batch))
 
 
 def run(rounds: int) -> None:
-    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"):
-        print_step_times("Lightning", "Stock's batch", _turn, rounds)
+    print_step_times("Lightning", train, rounds)

@@ -24,7 +24,7 @@ AVX2_ONLY = {
 }
 
 
-def _wait_until_idle() -> None:
+def wait_until_idle() -> None:
     """A contender's workers keep spinning after its turn, and would slow down the next one."""
     for _ in range(100):
         before = time.process_time()
@@ -34,7 +34,7 @@ def _wait_until_idle() -> None:
 
 
 def _turn(run: Callable[[], object], context: AbstractContextManager[object]) -> float:
-    _wait_until_idle()
+    wait_until_idle()
     times: list[float] = []
     end = time.perf_counter() + _TURN_SECONDS
     with context:
