@@ -12,10 +12,9 @@ from samebits._support.errors import UnsupportedError
 from samebits.lightning import _internals
 from samebits.random import Stream
 from samebits.torch import invariant
-from samebits.torch._generators import repeatable
-from samebits.torch._trainers import fingerprint
+from samebits.torch._generators import epoch_order, repeatable
+from samebits.torch._trainers import cut, fingerprint, own_micro_batches
 from samebits.torch.data import Batch, Dataset
-from samebits.torch.distributed import _tree
 
 _DRAWING = (data.RandomSampler, data.SubsetRandomSampler, data.WeightedRandomSampler)
 _WORKER_OPTIONS = (
@@ -69,7 +68,7 @@ class Loader:
         if kind is data.DistributedSampler or (
             kind is data.RandomSampler and not sampler.replacement and len(sampler) == len(self.dataset)
         ):
-            return stream.permutation("samebits.sampler", len(self.dataset), step=epoch).tolist()
+            return epoch_order(stream, len(self.dataset), epoch).tolist()
         sampler = copy.copy(sampler)
         word = stream.bits("samebits.sampler", (1,), step=epoch, dtype="uint64")[0]
         sampler.generator = torch.Generator().manual_seed(int(word))
@@ -100,13 +99,12 @@ class TrainingLoader(Loader):
 
     def __iter__(self) -> Iterator[Any]:
         # A generator, so this runs at the first fetch: only then has Lightning restored its counts.
-        trainer = self._trainer
-        batches = _cut(range(self.rows), self.global_batch)[_internals.steps_begun_in_epoch(trainer) :]
+        trainer, size = self._trainer, self._run.micro_batch
+        batches = cut(range(self.rows), self.global_batch)[_internals.steps_begun_in_epoch(trainer) :]
         plan = []
         for step, places in enumerate(batches, trainer.global_step):
-            parts = _cut(places, self._run.micro_batch)
-            own = _tree.share(len(parts), trainer.global_rank, trainer.world_size)
-            plan.append((step, [parts[0], *parts[own.start : own.stop]]))
+            own = own_micro_batches(places, size, trainer.global_rank, trainer.world_size)
+            plan.append((step, [places[:size], *own]))
         loaded = self._load(self._ids(trainer.current_epoch), plan)
         for places, (step, parts), (first, *rest) in zip(batches, plan, loaded, strict=True):
             own_batches = {part.start: x for part, x in zip(parts[1:], rest, strict=True)}
@@ -133,11 +131,11 @@ class EvaluationLoader(Loader):
         if limit is not None:
             self.rows = min(self.rows, limit * self.batch_size * size)
         if self._trainer.predicting:
-            self._parts = _cut(range(rank, self.rows, size), self.batch_size)
+            self._parts = cut(range(rank, self.rows, size), self.batch_size)
             ids = self._ids(0)
             self.batch_sampler = _internals.prediction_indices([[ids[i] for i in x] for x in self._parts])
         else:
-            self._parts = _cut(range(self.rows), run.micro_batch)
+            self._parts = cut(range(self.rows), run.micro_batch)
 
     def __len__(self) -> int:
         return len(self._parts)
@@ -162,10 +160,6 @@ class _Collated(data.Dataset[list[Any]]):
         examples = [example.data for example in self._examples.__getitems__(batch)]
         with repeatable(self._stream, "samebits.collate", batch.step, batch[0]):
             return self._collate(examples)
-
-
-def _cut(places: range, size: int) -> list[range]:
-    return [places[start : start + size] for start in range(0, len(places), size)]
 
 
 def _checked_batch_sampler(loader: Any, split_by_lightning: bool) -> Any:

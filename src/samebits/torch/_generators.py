@@ -6,10 +6,16 @@ from contextlib import contextmanager
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from samebits.random import Stream
 from samebits.torch._block import invariant
 from samebits.torch._state import state
+
+
+def epoch_order(stream: Stream, size: int, epoch: int) -> NDArray[np.int64]:
+    """Of a shuffled dataset's rows, in every loader of ours."""
+    return stream.permutation("samebits.sampler", size, step=epoch)
 
 
 def seed_generators(stream: Stream, name: str, step: int, row: int) -> None:

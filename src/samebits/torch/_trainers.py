@@ -1,9 +1,9 @@
-"""The checks that the front ends for Hugging Face's and Lightning's trainers share."""
+"""The cuts and checks that the front ends for Hugging Face's and Lightning's trainers share."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -12,9 +12,22 @@ from torch import Tensor, nn
 from samebits._digest import digest
 from samebits._support.errors import UnsupportedError
 from samebits.torch._internals import no_modes
+from samebits.torch.distributed import _tree
+
+_Rows = TypeVar("_Rows", range, list[int])
 
 # These step in kernels of their own, or shard their state among the ranks.
 _FOREIGN_OPTIMISERS = ("apex", "bitsandbytes", "deepspeed", "lomo_optim", "torch.distributed", "torchao")
+
+
+def cut(rows: _Rows, size: int) -> list[_Rows]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+def own_micro_batches(rows: _Rows, size: int, rank: int, world_size: int) -> list[_Rows]:
+    """Those of a global batch that `backward` will ask this rank for."""
+    parts = cut(rows, size)
+    return [parts[index] for index in _tree.share(len(parts), rank, world_size)]
 
 
 def comes_from(value: object, *packages: str) -> bool:

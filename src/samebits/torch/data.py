@@ -12,7 +12,7 @@ from torch.utils.data import default_collate
 from samebits.random import Stream
 from samebits.random._arguments import checked_step, integer
 from samebits.torch._block import invariant
-from samebits.torch._generators import generators_kept, seed_generators
+from samebits.torch._generators import epoch_order, generators_kept, seed_generators
 
 __all__ = ["Batch", "Dataset", "Example", "Sampler", "collate"]
 
@@ -93,7 +93,7 @@ class Sampler(torch.utils.data.Sampler[Batch]):
 
     def _order(self, epoch: int) -> NDArray[np.int64]:
         if self._shuffle:
-            return self._stream.permutation("samebits.sampler", self._size, step=epoch)
+            return epoch_order(self._stream, self._size, epoch)
         return np.arange(self._size)
 
     def _identity(self) -> dict[str, int]:

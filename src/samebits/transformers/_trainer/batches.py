@@ -9,8 +9,7 @@ from transformers import TrainingArguments
 
 from samebits.random import Stream
 from samebits.torch._generators import repeatable
-from samebits.torch._trainers import fingerprint
-from samebits.torch.distributed import _tree
+from samebits.torch._trainers import cut, fingerprint, own_micro_batches
 
 _PROBED_ROWS = 32
 
@@ -97,9 +96,8 @@ class _Shares(Dataset[Any]):
 
     def __getitem__(self, key: tuple[int, list[int]]) -> Any:
         step, ids = key
-        starts = range(0, len(ids), self._size)
-        own = (starts[index] for index in _tree.share(len(starts), self._rank, self._world_size))
-        return Share(step, ids, {ids[at]: self._load(step, ids[at : at + self._size]) for at in own})
+        own = own_micro_batches(ids, self._size, self._rank, self._world_size)
+        return Share(step, ids, {part[0]: self._load(step, part) for part in own})
 
     def _load(self, step: int, ids: list[int]) -> Any:
         """The collator sees one micro-batch, so its padding and its draws follow no rank."""
@@ -111,7 +109,7 @@ class _Shares(Dataset[Any]):
 class _Probe(_Shares):
     def __getitem__(self, key: tuple[int, list[int]]) -> list[str]:
         step, ids = key
-        parts = [ids[at : at + self._size] for at in range(0, len(ids), self._size)]
+        parts = cut(ids, self._size)
         return [", ".join(fingerprint(self._load(step, part)) for part in parts) for _ in range(2)]
 
 

@@ -15,7 +15,7 @@ from transformers.trainer_utils import EvalLoopOutput
 from samebits.random import Stream
 from samebits.random._arguments import integer
 from samebits.torch._block import invariant
-from samebits.torch._generators import generators_seeded, repeatable
+from samebits.torch._generators import epoch_order, generators_seeded, repeatable
 from samebits.torch._state import state
 from samebits.torch._trainers import check_loads_agree, check_optimiser
 from samebits.torch.distributed import backward
@@ -97,7 +97,7 @@ class Trainer(_Stock):  # type: ignore[misc]
         if self.args.train_sampling_strategy == "sequential":
             return range(len(dataset))
         if self.args.train_sampling_strategy == "random":
-            return stream.permutation("samebits.sampler", len(dataset), step=epoch).tolist()
+            return epoch_order(stream, len(dataset), epoch).tolist()
         with repeatable(stream, "samebits.trainer.order", epoch):
             by_length = self._get_train_sampler(dataset)
             by_length.batch_size = self.get_total_train_batch_size(self.args)
