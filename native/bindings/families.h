@@ -10,5 +10,6 @@ void bind_primitives(nanobind::module_& m);
 void bind_cuda(nanobind::module_& m);
 void bind_plans(nanobind::module_& m);
 void bind_shortcuts(nanobind::module_& m);
+void bind_checksums(nanobind::module_& m);
 
 }  // namespace sb

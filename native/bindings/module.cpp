@@ -48,6 +48,7 @@ NB_MODULE(_core, m) {
   bind_cuda(m);
   bind_plans(m);
   bind_shortcuts(m);
+  bind_checksums(m);
 
   using Environment = std::optional<FloatEnvironment>;
   nb::class_<Environment>(m, "FloatEnvironment")

@@ -78,6 +78,9 @@ def count_floats(
 ) -> int:
     """In nested tuples and lists; -1 unless each tensor is readable, of one of `types`, and not lazy."""
 
+def table_sums(tables: Any) -> Any:
+    """Reads bytes [table, row, byte] as uint64. Gives each table's column sums and then its row sums."""
+
 class Shortcuts:
     def __init__(
         self,

@@ -1,5 +1,8 @@
 """Weights that change during a micro-batch would follow the rank, however they are written."""
 
+import zlib
+
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -8,6 +11,8 @@ from torch import nn
 
 import samebits as sb
 import samebits.torch as sbt
+from samebits._ops import runtime
+from samebits.torch.distributed._model import _checksum
 
 # With 1,024 weights, doubling or negating them all leaves the 32-bit sum of their bits alone.
 WRITES = {
@@ -67,6 +72,25 @@ def test_a_small_write_to_a_large_weight_is_refused(write, dtype, start, distanc
 
     with pytest.raises(sb.UnsupportedError, match="parameter 0 changed"):
         sbt.distributed.predict(model, run, range(1), 1)
+
+
+@settings(max_examples=30, derandomize=True, deadline=None)
+@given(st.integers(0, 9), st.sampled_from([0, 1, 5]), st.integers(0, 20_000))
+def test_the_checksum_that_checkpoints_store(offset, tables, rest):
+    size = tables * 61 * 1021 * 8
+    data = np.random.default_rng(rest).integers(0, 256, offset + size + rest, np.uint8)
+    expected = zlib.crc32(data[offset + size :])
+    for table in data[offset : offset + size].copy().view(np.uint64).reshape(-1, 61, 1021):
+        expected = zlib.crc32(np.concatenate([table.sum(0), table.sum(1)]), expected)
+    assert _checksum(torch.from_numpy(data)[offset:]) == expected
+
+
+@pytest.mark.parametrize(
+    "tables", [np.zeros((2, 8), "u1"), np.zeros((1, 2, 9), "u1"), np.zeros((1, 2, 16), "u1")[..., ::2]]
+)
+def test_table_sums_reads_only_whole_dense_words(tables):
+    with pytest.raises(ValueError, match="dense bytes"):
+        runtime.table_sums(tables)
 
 
 def test_a_write_between_steps_is_used():

@@ -8,6 +8,7 @@ from samebits._core import (
     float_environment_is_standard,
     register_tensors,
     run_to_completion,
+    table_sums,
 )
 
 __all__ = [
@@ -18,4 +19,5 @@ __all__ = [
     "float_environment_is_standard",
     "register_tensors",
     "run_to_completion",
+    "table_sums",
 ]

@@ -4,10 +4,10 @@ import math
 import zlib
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
+from samebits._ops import runtime
 from samebits._support.errors import UnsupportedError
 from samebits.torch import _internals
 from samebits.torch._bridge import CPU
@@ -99,8 +99,8 @@ def _checksum(x: Tensor) -> int:
         tables = aligned.view(torch.int64).view(-1, *_TABLE)
         sums = torch.cat([tables.sum(1), tables.sum(2)], 1).view(-1).view(torch.uint8)
         return zlib.crc32(torch.cat([all_bytes[tabled:], sums]).numpy(force=True).data)
-    data = all_bytes.numpy(force=True)
-    checksum = zlib.crc32(data[tabled:].data)
-    for table in data[:tabled].view(np.uint64).reshape(-1, *_TABLE) if tabled else ():
-        checksum = zlib.crc32(table.sum(0).tobytes() + table.sum(1).tobytes(), checksum)
+    checksum = zlib.crc32(all_bytes[tabled:].numpy(force=True).data)
+    if tabled:
+        sums = runtime.table_sums(all_bytes[:tabled].view(-1, _TABLE[0], 8 * _TABLE[1]))
+        checksum = zlib.crc32(sums, checksum)
     return checksum
