@@ -47,6 +47,13 @@ def loss_of(model):
     return loss_fn
 
 
+def tree_sum(values):
+    """The documented order, from the bottom up: neighbours pair off, and an odd one waits."""
+    while len(values) > 1:
+        values = [sum(values[i + 1 : i + 2], values[i]) for i in range(0, len(values), 2)]
+    return values[0]
+
+
 def gradients(model):
     return {name: None if p.grad is None else sb.digest(p.grad) for name, p in model.named_parameters()}
 
@@ -97,6 +104,44 @@ def bytes_sent(micro_batches):
     nn.init.zeros_(model.weight)
     dist.isend = lambda x, **options: (sent.append(x.nbytes), send(x, **options))[1]
     sbt.distributed.backward(model, lambda ids: (model.weight.sum(), 1), range(micro_batches), 1)
+    return sum(sent)
+
+
+class Tables(nn.Module):
+    """Tables that are large enough for their gradients to be kept as rows.
+
+    Only row 7 reaches `rare`. Row 2 fills the gradient of `mixed`, and a few rows together most of `busy`.
+    """
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.words, self.rare, self.mixed, self.busy = (nn.Embedding(4096, 64) for _ in range(4))
+        self.wide, self.narrow = nn.Embedding(4096, 64).double(), nn.Embedding(4096, 64).bfloat16()
+        self.out = nn.Linear(64, 1)
+
+    def loss_fn(self, ids):
+        tokens = torch.from_numpy(
+            sb.random.Stream(1).integers("t", (len(ids), 120), high=4096, step=0, rows=ids)
+        )
+        few = tokens[:, :6] % 16 * 250
+        x = self.words(few) + self.mixed(few) + self.wide(few).float() + self.narrow(few)
+        x = x + self.busy(tokens).mean(1, keepdim=True) + (self.rare(few) if 7 in ids else 0)
+        return self.out(x.tanh()).square().sum() + (self.mixed.weight.mean() if 2 in ids else 0), len(ids)
+
+
+def table_gradients():
+    model, found = Tables(), []
+    for rows, micro_batch in [(2, 2), (13, 1), (60, 4)]:
+        sbt.distributed.backward(model, model.loss_fn, range(rows), micro_batch)
+        found.append(gradients(model))
+    return found
+
+
+def bytes_sent_for_a_table(tokens):
+    model, sent, send = nn.Embedding(4096, 64, _weight=torch.zeros(4096, 64)), [], dist.isend
+    dist.isend = lambda x, **options: (sent.append(x.nbytes), send(x, **options))[1]
+    sbt.distributed.backward(model, lambda ids: (model(torch.arange(tokens)).sum(), 1), range(2), 1)
     return sum(sent)
 
 

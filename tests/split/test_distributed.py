@@ -16,13 +16,6 @@ from samebits.torch.distributed import _tree
 backward, predict = sbt.distributed.backward, sbt.distributed.predict
 
 
-def tree_sum(values):
-    """The documented order, from the bottom up: neighbours pair off, and an odd one waits."""
-    while len(values) > 1:
-        values = [sum(values[i + 1 : i + 2], values[i]) for i in range(0, len(values), 2)]
-    return values[0]
-
-
 @settings(derandomize=True, max_examples=200, deadline=None)
 @given(st.integers(1, 300), st.integers(1, 70))
 def test_every_world_size_builds_one_tree(count, world_size):
@@ -33,7 +26,7 @@ def test_every_world_size_builds_one_tree(count, world_size):
         return str(node.start) if len(node) == 1 else None
 
     root = range(count)
-    own = [list(_tree.subtrees(root, _tree.share(count, rank, world_size))) for rank in range(world_size)]
+    own = [_tree.subtrees_of_rank(root, rank, world_size) for rank in range(world_size)]
     assert [index for nodes in own for node in nodes for index in node] == list(root)
     assert max(map(len, own)) <= 2 * (-(-count // world_size)).bit_length()
     known = {node: _tree.fold(node, leaf, join) for nodes in own for node in nodes}
@@ -50,7 +43,7 @@ def test_the_gradient_is_the_trees_sum_over_the_count(rows, micro_batch):
             parts.append(torch.autograd.grad(loss, weight)[0].numpy())
     weight.grad = torch.ones_like(weight)  # replaced, not added to
     backward(model, jobs.loss_of(model), range(rows), micro_batch)
-    assert sb.digest(weight.grad) == sb.digest(tree_sum(parts) / np.float32(rows))
+    assert sb.digest(weight.grad) == sb.digest(jobs.tree_sum(parts) / np.float32(rows))
     if len(parts) > 6:
         assert sb.digest(weight.grad) != sb.digest(sum(parts) / np.float32(rows)), "the order shows"
     assert model.unused.grad is None and model.frozen.grad is None

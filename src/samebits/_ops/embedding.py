@@ -9,11 +9,17 @@ from samebits._ops.scatter import take_gradient
 
 
 def gradient(
-    grad: A, indices: Array, rows: Extent, *, padding: int | None = None, by_frequency: bool = False
+    grad: A,
+    indices: Array,
+    rows: Extent,
+    *,
+    padding: int | None = None,
+    by_frequency: bool = False,
+    zeros: A | None = None,
 ) -> A:
     """The row `padding` gets zeros. `by_frequency` divides a row by how often it was taken."""
     indices, count = cast(indices, DType.int64), math.prod(indices.shape)
-    result = take_gradient(grad.reshape(count, grad.shape[-1]), 0, indices, rows)
+    result = take_gradient(grad.reshape(count, grad.shape[-1]), 0, indices, rows, zeros)
     if by_frequency:
         uses = take_gradient(full(grad, (count, 1), 1, DType.float64), 0, indices, rows)
         result = primitives.divide(result, primitives.maximum(uses, 1), out=spent(result))

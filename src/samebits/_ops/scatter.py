@@ -10,9 +10,13 @@ from samebits._ops.arrays import A, Array, along, cast, dtype_of, full, widen
 from samebits._ops.graph import Extent
 
 
-def take_gradient(grad: A, axis: int, sources: Array, size: Extent) -> A:
-    """Of taking the int64 `sources`, in row-major order, from the `size` slices along an axis."""
-    zeros = full(grad, (*grad.shape[:axis], size, *grad.shape[axis + 1 :]), 0)
+def take_gradient(grad: A, axis: int, sources: Array, size: Extent, zeros: A | None = None) -> A:
+    """Of taking the int64 `sources`, in row-major order, from the `size` slices along an axis.
+
+    It is written to `zeros`, if the caller has some of the result's shape.
+    """
+    if zeros is None:
+        zeros = full(grad, (*grad.shape[:axis], size, *grad.shape[axis + 1 :]), 0)
     return primitives.scatter_add(zeros, axis, along(sources, axis, grad.ndim), grad)
 
 

@@ -41,6 +41,7 @@ class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.blocks: list[OpenBlock] = []
         self.shows_ops = False  # to `trace record`, which would not see a fused recurrent layer
+        self.lend_zeros: Callable[..., Any] | None = None  # `distributed.backward` does, to an embedding
 
     def add(self, block: OpenBlock) -> None:
         """To end the block, take it from `blocks`. Contexts cannot be reached later, so they check there."""

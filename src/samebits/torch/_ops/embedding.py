@@ -10,6 +10,7 @@ from samebits._ops.table import Unsupported
 from samebits.torch._devices import require
 from samebits.torch._ops.common import check_range, rounded_once, widen
 from samebits.torch._ops.norm import limit_norms
+from samebits.torch._state import state
 from samebits.torch._table import Family
 
 family = Family("embedding")
@@ -20,7 +21,10 @@ _SUM, _MEAN, _MAX = range(3)
 @family.kernel("embedding_dense_backward")
 def embedding_backward(grad: Tensor, indices: Tensor, rows: int, padding: int, by_frequency: bool) -> Tensor:
     skipped = padding if padding >= 0 else None
-    return embedding.gradient(grad, indices, rows, padding=skipped, by_frequency=by_frequency)
+    lend, zeros = state.lend_zeros, None
+    if lend is not None and type(grad) is Tensor and grad.is_cpu:
+        zeros = lend(grad, rows, indices)
+    return embedding.gradient(grad, indices, rows, padding=skipped, by_frequency=by_frequency, zeros=zeros)
 
 
 @family.decomposition("embedding_renorm_")

@@ -1,19 +1,25 @@
 """`backward`: the mean gradient of a global batch, added up in one fixed tree."""
 
+import functools
+import itertools
 import operator
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from samebits._ops import primitives, runtime
+from samebits._ops import runtime
 from samebits._support.errors import UnsupportedError
 from samebits.torch._bridge import CPU, FLOATS
-from samebits.torch._internals import no_modes, shares_memory
+from samebits.torch._internals import no_modes
+from samebits.torch._state import state
 from samebits.torch.distributed import _tree
 from samebits.torch.distributed._agreement import together
+from samebits.torch.distributed._gradients import Gradients, Rows, sum_type
+from samebits.torch.distributed._means import Means, Subtree
+from samebits.torch.distributed._memory import HeapTop
 from samebits.torch.distributed._peers import Peers
 from samebits.torch.distributed._work import Work
 
@@ -22,23 +28,12 @@ LossFunction = Callable[[Any], tuple[Tensor, int | Tensor]]
 NO_MEAN = "loss_fn's counts add up to 0 over the global batch, so there is no mean"
 
 
-@dataclass
-class _Sum:
-    """Of some micro-batches. A gradient is None if none of them reached that parameter."""
+class _Sum(NamedTuple):
+    """Of some micro-batches."""
 
-    gradients: list[Tensor | None]
+    gradients: Subtree
     loss: float
-    count: int
-
-    def add(self, other: "_Sum") -> "_Sum":
-        with no_modes(), runtime.FloatEnvironment():
-            self.gradients = [
-                b if a is None else a if b is None else primitives.add(a, b, a)
-                for a, b in zip(self.gradients, other.gradients, strict=True)
-            ]
-            self.loss += other.loss
-        self.count += other.count
-        return self
+    counted: int
 
 
 def backward(
@@ -71,6 +66,7 @@ class _Step:
         self._parameters: list[nn.Parameter] = []
         self._earlier: list[Tensor | None] = []
         self._sums: list[_Sum] = []  # one for each of this rank's subtrees
+        self._gradients, self._heap_top = Gradients(), HeapTop()
         self._loss_is_double = False
         self._device = CPU
 
@@ -79,7 +75,7 @@ class _Step:
             parameter.grad = gradient
 
     def _nodes(self, root: range, rank: int) -> list[range]:
-        return list(_tree.subtrees(root, _tree.share(len(root), rank, self._peers.size)))
+        return _tree.subtrees_of_rank(root, rank, self._peers.size)
 
     def compute(self, work: Work) -> dict[str, Any]:
         for name, parameter in self._model.named_parameters():
@@ -98,105 +94,88 @@ class _Step:
             return work.run(node.start, self._micro_batch) if len(node) == 1 else None
 
         self._sums = [
-            _tree.fold(node, leaf, _Sum.add) for node in self._nodes(range(work.count), self._peers.rank)
+            _tree.fold(node, leaf, self._add) for node in self._nodes(range(work.count), self._peers.rank)
         ]
-        used = (
-            any(part.gradients[i] is not None for part in self._sums) for i in range(len(self._parameters))
-        )
+        self._heap_top.hold_for(self._model)
+        whole = {i for part in self._sums for i, x in enumerate(part.gradients) if isinstance(x, Tensor)}
         return {
             "losses": [part.loss.hex() for part in self._sums],
-            "count": sum(part.count for part in self._sums),
-            "used": hex(sum(flag << i for i, flag in enumerate(used))),
+            "count": sum(part.counted for part in self._sums),
+            "whole": hex(sum(1 << i for i in whole)),
+            "heights": [
+                [(i, len(x.places)) for i, x in enumerate(part.gradients) if isinstance(x, Rows)]
+                for part in self._sums
+            ],
             "double": self._loss_is_double,
         }
 
-    def _take_gradients(self) -> list[Tensor | None]:
-        gradients = []
-        with no_modes():
-            for parameter in self._parameters:
-                found, parameter.grad = parameter.grad, None
-                if found is not None:
-                    found = found.detach().to_dense().to(_sum_type(parameter))
-                    # The sums are made in place, and autograd may give two parameters views of one tensor.
-                    found = found.clone() if shares_memory(found) else found
-                gradients.append(found)
-        return gradients
+    def _add(self, a: _Sum, b: _Sum) -> _Sum:
+        with no_modes(), runtime.FloatEnvironment():
+            self._heap_top.note(b.gradients)
+            return _Sum(self._gradients.add(a.gradients, b.gradients), a.loss + b.loss, a.counted + b.counted)
 
     def _micro_batch(self, ids: Any) -> _Sum:
         with torch.enable_grad():
             loss, count = _checked(self._loss_fn(ids))
         if loss.requires_grad:
-            loss.backward()
+            outer, state.lend_zeros = state.lend_zeros, self._gradients.zeros
+            try:
+                loss.backward()
+            finally:
+                state.lend_zeros = outer
         elif count:
             raise ValueError(
                 "the loss does not require a gradient; was it detached, or computed under no_grad?"
             )
         self._loss_is_double |= loss.dtype is torch.float64
-        return _Sum(self._take_gradients(), loss.item(), count)
+        with no_modes():
+            gradients = self._gradients.take(self._parameters)
+        return _Sum(gradients, loss.item(), count)
 
     def finish(self, root: range, reports: list[dict[str, Any]]) -> Tensor:
         count = sum(report["count"] for report in reports)
         if count == 0:
             raise ValueError(NO_MEAN)
-        nodes = [self._nodes(root, rank) for rank in range(self._peers.size)]
         losses = {
             node: float.fromhex(text)
-            for own, report in zip(nodes, reports, strict=True)
-            for node, text in zip(own, report["losses"], strict=True)
+            for rank, report in enumerate(reports)
+            for node, text in zip(self._nodes(root, rank), report["losses"], strict=True)
         }
-        masks = [int(report["used"], 16) for report in reports]
-        used = [i for i in range(len(self._parameters)) if any(mask >> i & 1 for mask in masks)]
         with no_modes(), runtime.FloatEnvironment():
-            for dtype in (torch.float32, torch.float64):
-                if chosen := [i for i in used if _sum_type(self._parameters[i]) is dtype]:
-                    for i, mean in zip(chosen, self._means(chosen, dtype, root, nodes, count), strict=True):
-                        self._parameters[i].grad = _as_gradient_of(self._parameters[i], mean)
+            means = Means(self._peers, root, count, self._gradients, self._device)
+            for chosen, found in self._means(means, reports):
+                for i, mean in zip(chosen, found, strict=True):
+                    self._parameters[i].grad = _as_gradient_of(self._parameters[i], mean)
             loss_type = torch.float64 if any(report["double"] for report in reports) else torch.float32
             return torch.tensor(
                 _tree.fold(root, losses.get, operator.add) / count, dtype=loss_type, device="cpu"
             )
 
-    def _means(
-        self, chosen: list[int], dtype: torch.dtype, root: range, nodes: list[list[range]], count: int
-    ) -> list[Tensor]:
-        """Each rank owns a slice of the parameters: it gets that slice's subtrees, and finishes the tree."""
-        peers = self._peers
-        if not peers.others:
-            totals: list[Any] = [self._sums[0].gradients[i] for i in chosen]
-            return [primitives.divide(total, count, out=total) for total in totals]
-        sizes = [self._parameters[i].numel() for i in chosen]
-        flats = [self._flatten(part, chosen, sizes, dtype) for part in self._sums]
-        shares = [_tree.share(sum(sizes), rank, peers.size) for rank in range(peers.size)]
+    def _means(self, means: Means, reports: list[dict[str, Any]]) -> Iterator[tuple[list[int], list[Tensor]]]:
+        """For each group of the parameters that were reached, their numbers and their mean gradients."""
+        mask = functools.reduce(operator.or_, (int(report["whole"], 16) for report in reports))
+        whole = {i for i in range(len(self._parameters)) if mask >> i & 1}
+        heights = [[Counter(dict(pairs)) for pairs in report["heights"]] for report in reports]
+        totals = sum(itertools.chain(*heights), Counter[int]())
+        if not self._peers.others:
+            yield sorted({*whole, *totals}), means.alone(self._sums[0].gradients)
+            return
+        whole.update(i for i, total in totals.items() if total >= len(self._parameters[i]))
+        if few := sorted(totals.keys() - whole):
+            yield (
+                few,
+                means.of_rows(*self._taken(few), [[[x[i] for i in few] for x in own] for own in heights]),
+            )
+        for dtype in (torch.float32, torch.float64):
+            if chosen := [i for i in sorted(whole) if sum_type(self._parameters[i]) is dtype]:
+                yield chosen, means.of_slices(*self._taken(chosen))
 
-        def owned_by(rank: int, x: Tensor) -> Tensor:
-            return x[shares[rank].start : shares[rank].stop]
-
-        known = {
-            node: owned_by(peers.rank, flat) for node, flat in zip(nodes[peers.rank], flats, strict=True)
-        }
-        for peer in peers.others:
-            known |= {
-                node: torch.empty(len(shares[peers.rank]), dtype=dtype, device=self._device)
-                for node in nodes[peer]
-            }
-        peers.exchange(
-            lambda peer: [owned_by(peer, flat) for flat in flats],
-            lambda peer: [known[node] for node in nodes[peer]],
-            self._device,
-        )
-        total = _tree.fold(root, known.get, lambda a, b: primitives.add(a, b, a))
-        result = flats[0] if flats else torch.empty(sum(sizes), dtype=dtype, device=self._device)
-        mine = primitives.divide(total, count, owned_by(peers.rank, result))
-        peers.exchange(lambda _: [mine], lambda peer: [owned_by(peer, result)], self._device)
-        return [x.view(self._parameters[i].shape) for i, x in zip(chosen, result.split(sizes), strict=True)]
-
-    def _flatten(self, part: _Sum, chosen: list[int], sizes: list[int], dtype: torch.dtype) -> Tensor:
-        flat = torch.empty(sum(sizes), dtype=dtype, device=self._device)
-        for i, piece in zip(chosen, flat.split(sizes), strict=True):
-            gradient, part.gradients[i] = part.gradients[i], None
-            # Adding -0 changes no value, not even a zero's sign, so it is the same as having no gradient.
-            piece.fill_(-0.0) if gradient is None else piece.view(gradient.shape).copy_(gradient)
-        return flat
+    def _taken(self, chosen: list[int]) -> tuple[list[Tensor], list[Subtree]]:
+        """These parameters, and this rank's subtrees of them, which it lets go."""
+        subtrees = [[part.gradients[i] for i in chosen] for part in self._sums]
+        for part, i in itertools.product(self._sums, chosen):
+            part.gradients[i] = None
+        return [self._parameters[i] for i in chosen], subtrees
 
 
 def _as_gradient_of(parameter: Tensor, mean: Tensor) -> Tensor:
@@ -205,10 +184,6 @@ def _as_gradient_of(parameter: Tensor, mean: Tensor) -> Tensor:
     if mean.dtype is dtype and mean.device == parameter.device and mean.stride() == parameter.stride():
         return mean
     return torch.empty_like(parameter, dtype=dtype).copy_(mean)
-
-
-def _sum_type(parameter: Tensor) -> torch.dtype:
-    return torch.float64 if parameter.dtype is torch.float64 else torch.float32
 
 
 def _checked(result: Any) -> tuple[Tensor, int]:

@@ -27,6 +27,10 @@ def subtrees(node: range, own: range) -> Iterator[range]:
             yield from subtrees(half, own)
 
 
+def subtrees_of_rank(root: range, rank: int, world_size: int) -> list[range]:
+    return list(subtrees(root, share(len(root), rank, world_size)))
+
+
 def fold(node: range, known: Callable[[range], _T | None], add: Callable[[_T, _T], _T]) -> _T:
     """Depth first, so that at most one value is held for each level."""
     if (value := known(node)) is not None:

@@ -11,6 +11,7 @@ from samebits._support.errors import UnsupportedError
 from samebits.random._arguments import checked_rows, integer
 from samebits.torch._block import invariant
 from samebits.torch._state import state
+from samebits.torch.distributed._memory import call_on_roomy_stack
 from samebits.torch.distributed._model import CheckedModel
 
 # A seed that nobody would choose, so that `torch.manual_seed` inside the user's function shows.
@@ -46,7 +47,7 @@ class Work:
         untouched = generator.manual_seed(_UNSEEDED).get_state().numpy().tobytes()
         try:
             with invariant():
-                result = body(self.ids(index))
+                result = call_on_roomy_stack(body, self.ids(index))
             drew = (
                 generator.initial_seed() == _UNSEEDED and generator.get_state().numpy().tobytes() != untouched
             )
