@@ -18,6 +18,8 @@ FORMAT_VERSION = 1
 # Further out, float64 has too few values between the normal's distribution function and 1.
 _FURTHEST_TAIL = 6.0
 
+_DTYPES = {np.dtype(name): DType[name] for name in ("float32", "float64", "uint32", "uint64")}
+
 
 class Draw(NamedTuple):
     """Everything that a value depends on, but for its distribution."""
@@ -36,7 +38,7 @@ class Draw(NamedTuple):
         if self.like is None:
             out = np.empty(self.shape or 1, dtype)
         else:
-            out = primitives.empty(self.like, self.shape or (1,), DType[np.dtype(dtype).name])
+            out = primitives.empty(self.like, self.shape or (1,), _DTYPES[np.dtype(dtype)])
         label = f"{distribution}{8 * np.dtype(dtype).itemsize}"
         key, low, high = struct.unpack_from(
             "<3Q", _hash_of(self.seed, self.name, label, self.step, self.call)

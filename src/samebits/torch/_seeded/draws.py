@@ -11,15 +11,19 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from samebits._ops import primitives
+from samebits._ops.arrays import DType
+from samebits._ops.formula import formula
 from samebits._ops.random import scale_and_shift
 from samebits._ops.table import Unsupported
 from samebits.random._draw import Draw
 from samebits.torch._bridge import CPU, FLOATS, HALVES
-from samebits.torch._devices import upload
+from samebits.torch._devices import require, upload
 from samebits.torch._ops.distributions import SAMPLERS
 from samebits.torch._seeded import on_gpu
 from samebits.torch._seeded.layout import Arrangement
 from samebits.torch._table import ORDINARY_ROUTE
+
+_is_below = formula(lambda words, chance: words < chance * 2.0**32)
 
 
 class Source(NamedTuple):
@@ -44,9 +48,14 @@ def _store(x: Tensor, values: NDArray[Any]) -> Tensor:
     return x.copy_(upload(tensor.to(x.dtype).contiguous(), x.device) if x.is_cuda else tensor)
 
 
+def _is_drawn_in_place(x: Tensor) -> bool:
+    """A NumPy array would be drawn on samebits' own threads, which compete with torch's spinning ones."""
+    return x.dtype in FLOATS and (x.is_cuda or (x.dtype not in HALVES and x.layout is torch.strided))
+
+
 def _fill_in_place(x: Tensor, open: Opener, distribution: str, values: Callable[[Draw], Any]) -> Tensor:
-    """As `_fill`, for values that a GPU can draw itself."""
-    if not (x.is_cuda and x.dtype in FLOATS):
+    """As `_fill`, for values that the tensor's own device and threads can draw."""
+    if not _is_drawn_in_place(x):
         return _fill(x, open, distribution, values)
     source = open(distribution, tuple(x.shape))
     return primitives.identity(source.back(values(source.draw._replace(like=x))), out=x)
@@ -84,8 +93,12 @@ def exponential_(open: Opener, x: Tensor, lambd: float = 1.0) -> Tensor:
 
 def bernoulli_(open: Opener, x: Tensor, p: Tensor | float = 0.5) -> Tensor:
     source = open("bernoulli", tuple(x.shape))
-    if x.is_cuda:
-        return on_gpu.bernoulli_(source, x, p)
+    if x.is_cuda or (_is_drawn_in_place(x) and not isinstance(p, Tensor) and 0 <= p <= 1):
+        require((p >= 0) & (p <= 1), "p must be from 0 to 1")
+        words = source.back(source.draw._replace(like=x).words_for_bernoulli())
+        if x.dtype in FLOATS:
+            return _is_below(words, p, out=x, dtype=DType.float64)
+        return x.copy_(_is_below(words, p, dtype=DType.float64) != 0)
     chance = source.arrangement.to_rows_first(_as_float64(p)) if isinstance(p, Tensor) else p
     return x.copy_(torch.from_numpy(source.back(source.draw.bernoulli(chance)).view(np.uint8)))
 

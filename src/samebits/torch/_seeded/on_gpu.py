@@ -1,4 +1,4 @@
-"""The draws of `draws` that read a tensor's values, or are common enough to be made on the GPU itself."""
+"""`multinomial`, for weights that are on a GPU."""
 
 import math
 from typing import TYPE_CHECKING, Any
@@ -7,23 +7,10 @@ import torch
 from torch import Tensor
 
 from samebits._ops import primitives
-from samebits._ops.arrays import DType
-from samebits._ops.formula import formula
-from samebits.torch._bridge import FLOATS
 from samebits.torch._devices import require
 
 if TYPE_CHECKING:
     from samebits.torch._seeded.draws import Source
-
-_is_below = formula(lambda words, chance: words < chance * 2.0**32)
-
-
-def bernoulli_(source: "Source", x: Tensor, p: Tensor | float) -> Tensor:
-    require((p >= 0) & (p <= 1), "p must be from 0 to 1")
-    words = source.back(source.draw._replace(like=x).words_for_bernoulli())
-    if x.dtype in FLOATS:
-        return _is_below(words, p, out=x, dtype=DType.float64)
-    return x.copy_(_is_below(words, p, dtype=DType.float64) != 0)
 
 
 def multinomial(source: "Source", samples: Any, weights: Tensor, count: int, is_race: bool) -> Tensor:
