@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import torch
 
 from samebits._support.errors import UnsupportedError
-from samebits.torch import _internals
+from samebits.torch import _frames, _internals
 from samebits.torch._callsite import describe_callsite
 from samebits.torch._internals import Op
 
@@ -63,7 +63,7 @@ def _open_calls() -> Iterator[str]:
     """The names of the torch functions that are running between the user's line and the op."""
     if _internals.running_node() is not None:  # or allowing `backward` would allow everything
         return
-    for frame in _internals.frames():
+    for frame in _frames.frames():
         code = frame.f_code
         if code.co_name == "__torch_function__":  # a function written in C++ has no frame of its own
             yield getattr(frame.f_locals.get("func"), "__name__", "").partition(".")[0]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import torch
 
-from samebits.torch import _internals
+from samebits.torch import _frames, _internals
 
 _FRAMEWORK = tuple(os.path.dirname(path) + os.sep for path in (torch.__file__, os.path.dirname(__file__)))
 _INSTALLED = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")})
@@ -21,7 +21,7 @@ class Callsite(NamedTuple):
 
 
 def find_callsite() -> Callsite:
-    frames = list(_internals.frames())
+    frames = list(_frames.frames())
     outside = [frame for frame in frames if not frame.f_code.co_filename.startswith((*_FRAMEWORK, "<frozen"))]
     own = [frame for frame in outside if not frame.f_code.co_filename.startswith(_INSTALLED)]
     return Callsite(_module_path(frames), _first_line(outside), _first_line(own))
@@ -37,7 +37,7 @@ def describe_callsite() -> str:
 
 def warning_level() -> int:
     """The `stacklevel` with which the caller's warning names the first line outside torch and samebits."""
-    names = (frame.f_code.co_filename for frame in _internals.frames())
+    names = (frame.f_code.co_filename for frame in _frames.frames())
     inside = itertools.takewhile(lambda name: name.startswith((*_FRAMEWORK, "<frozen")), names)
     return len(list(inside))
 

@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from samebits._ops.table import NO_KERNEL, Unsupported
-from samebits.torch import _internals
+from samebits.torch import _frames, _internals
 from samebits.torch._allow import is_allowed
 from samebits.torch._bridge import INTEGERS
 from samebits.torch._internals import Op
@@ -60,7 +60,7 @@ def route_for(op: Op) -> Route | None:
 
 def _caller_is_data_parallel() -> bool:
     """Its broadcasts are exact, but they may be all that a block sees of it: `backward` can come later."""
-    for frame in _internals.frames():
+    for frame in _frames.frames():
         module = str(frame.f_globals.get("__name__"))
         if module == "torch.nn.parallel.distributed":
             return True

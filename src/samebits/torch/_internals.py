@@ -1,20 +1,15 @@
-"""Every use of torch's private interfaces, so that a new release has one file to be checked against."""
+"""torch's private interfaces, in one file that a new release can be checked against. See also `_frames`."""
 
 import contextlib
-import inspect
 import sys
-import traceback
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from types import FrameType, FunctionType, TracebackType
-from typing import Any, NamedTuple, TypeAlias
+from types import FunctionType
+from typing import Any, TypeAlias
 
 import torch
 import torch.fx._symbolic_trace
 import torch.optim._functional
-import torch.utils._device
-import torch.utils.checkpoint
-import torch.utils.data
 from torch import Tensor
 from torch._C import _functorch
 from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
@@ -77,6 +72,14 @@ linalg_eigh = torch.ops.aten._linalg_eigh.default
 linalg_inv = torch.ops.aten.linalg_inv_ex.default
 linalg_slogdet = torch.ops.aten._linalg_slogdet.default
 linalg_svd = torch.ops.aten._linalg_svd.default
+# Each view op with the quickest way to call it.
+QUICK_VIEWS: dict[Op, Callable[..., Tensor]] = {
+    torch.ops.aten.view.default: Tensor.view,
+    torch.ops.aten._unsafe_view.default: torch.ops.aten._unsafe_view.default._op,
+    torch.ops.aten.t.default: Tensor.t,
+    torch.ops.aten.transpose.int: Tensor.transpose,
+    torch.ops.aten.detach.default: Tensor.detach,
+}
 library_path: str = torch._C.__file__
 einsum_left_to_right: Callable[..., torch.Tensor] = torch._VF.einsum  # type: ignore[attr-defined]
 
@@ -179,20 +182,6 @@ def run_script_unfused(call: Callable[[], Any]) -> tuple[Any, bool]:
     graph = jit.last_executed_optimized_graph()
     groups = ("prim::TensorExprGroup", "prim::TensorExprDynamicGroup")
     return result, graph is not None and any(graph.findAllNodes(group) for group in groups)
-
-
-def frames() -> Iterator[FrameType]:
-    """This thread's stack, innermost first."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
-
-
-def default_device_is_meta() -> bool:
-    """`with torch.device(...)` is a function mode, off its stack while an op runs; its frame shows it."""
-    code = torch.utils._device.DeviceContext.__torch_function__.__code__
-    return any(frame.f_code is code and frame.f_locals["self"].device.type == "meta" for frame in frames())
 
 
 def op_name(op: Op) -> tuple[str, str]:
@@ -357,7 +346,6 @@ def hide_from_compiler(function: Callable[..., Any]) -> None:
 # What torch keeps for each thread: mode stacks, tracers and transforms.
 
 in_func_transform = torch._C._are_functorch_transforms_active
-_LENDING_CODE = torch.overrides._pop_mode_temporarily.__wrapped__.__code__  # type: ignore[attr-defined]
 
 
 def set_dispatch_modes(modes: list[Any]) -> None:
@@ -416,18 +404,6 @@ def announce_dispatch_modes(*, on_any_thread: bool) -> None:
     flags._is_in_non_infra_torch_dispatch_mode = on_any_thread or any(not m.is_infra_mode() for m in modes)
     flags._is_in_any_mode_without_ignore_compile_internals = on_any_thread or stops_compiled_code
     flags.set_is_in_mode_without_ignore_compile_internals(stops_compiled_code)  # this one is the thread's own
-
-
-def return_lent_function_modes(trace: TracebackType) -> None:
-    """A generator in torch holds a function mode while that mode runs.
-
-    Ctrl-C can strand it, and it would then push the mode back whenever the traceback is dropped.
-    """
-    for frame, _ in traceback.walk_tb(trace):
-        if frame.f_globals is vars(contextlib):
-            holder = getattr(frame.f_locals.get("self"), "gen", None)
-            if holder is not None and getattr(holder, "gi_code", None) is _LENDING_CODE:
-                holder.close()
 
 
 def is_fx_tracing() -> bool:
@@ -498,34 +474,6 @@ no_subclass_hooks = torch._C.DisableTorchFunctionSubclass
 pack_padded = torch._pack_padded_sequence
 pad_packed = torch._pad_packed_sequence
 
-_PAD_PACKED_CODE = inspect.unwrap(torch.nn.utils.rnn.pad_packed_sequence).__code__
-_REENTRANT_CODE = torch.utils.checkpoint.CheckpointFunction.forward.__code__
-_CHECKPOINT_CODE = inspect.unwrap(  # torch 2.14 moved the body to a function of its own
-    getattr(torch.utils.checkpoint, "_checkpoint_impl", torch.utils.checkpoint.checkpoint)
-).__code__
-
-_loading: Any = torch.utils.data.dataloader
-# Where a loader draws its workers' seed, where it asks its sampler, and where it runs a dataset's code.
-LOADER_STARTING_CODES = (
-    _loading._BaseDataLoaderIter.__init__.__code__,
-    _loading._BaseDataLoaderIter._reset.__code__,
-)
-LOADER_INDEX_CODE = _loading._BaseDataLoaderIter._next_index.__code__
-LOADER_FETCHING_CODES = tuple(
-    function.__code__
-    for function in (
-        _loading._utils.fetch._MapDatasetFetcher.fetch,
-        _loading._utils.fetch._IterableDatasetFetcher.__init__,
-        _loading._utils.fetch._IterableDatasetFetcher.fetch,
-        _loading._utils.worker._worker_loop,
-    )
-)
-
-
-def caller_is_in(package: str) -> bool:
-    """Whether the function that asks was called from this module or package."""
-    return f"{sys._getframe(2).f_globals.get('__name__')}.".startswith(f"{package}.")
-
 
 def is_global(generator: torch.Generator | None) -> bool:
     """The dispatcher hands a mode a new Python object for the same generator."""
@@ -540,71 +488,6 @@ def shares_memory(x: Tensor) -> bool:
     """Whether another tensor uses this one's storage. The storage's Python object is one more user."""
     storage = x.untyped_storage()
     return torch._C._storage_Use_Count(storage._cdata) > 2
-
-
-def total_length_is_left_open() -> bool:
-    """The op under `pad_packed_sequence` gets the longest length for None: only the frame can tell."""
-    return any(f.f_code is _PAD_PACKED_CODE and f.f_locals["total_length"] is None for f in frames())
-
-
-def packing_in(frame: FrameType) -> tuple[Tensor, Tensor | None] | None:
-    """The batch sizes and the rows' order, if the frame is a recurrent layer's forward on packed data."""
-    names = frame.f_locals
-    return None if names.get("batch_sizes") is None else (names["batch_sizes"], names.get("sorted_indices"))
-
-
-def sample_shape_in(frame: FrameType) -> tuple[int, ...] | None:
-    """If the frame is the `sample` or `rsample` of a distribution that has a batch of parameters."""
-    if frame.f_code.co_varnames[:2] != ("self", "sample_shape"):
-        return None
-    owner, sizes = (frame.f_locals.get(name) for name in ("self", "sample_shape"))
-    # A subclass that skips `Distribution.__init__` has no batch shape.
-    is_batched = isinstance(owner, torch.distributions.Distribution) and getattr(owner, "batch_shape", False)
-    return tuple(sizes) if is_batched and isinstance(sizes, tuple | list) else None
-
-
-def loader_iterator_around(start: FrameType) -> tuple[object, bool]:
-    """The `DataLoader` iterator that a frame works for, and whether it is being made with no generator."""
-    frame: FrameType | None = start
-    while frame is not None:
-        owner = frame.f_locals.get("self") if frame.f_code.co_varnames[:1] == ("self",) else None
-        if isinstance(owner, _loading._BaseDataLoaderIter):
-            is_new = frame.f_code is _loading._BaseDataLoaderIter.__init__.__code__
-            return owner, is_new and is_global(frame.f_locals["loader"].generator)
-        frame = frame.f_back
-    return None, False
-
-
-class Recomputation(NamedTuple):
-    """Where an open checkpoint keeps the function that it will run again."""
-
-    holder: Any
-    attribute: str
-
-    def get(self) -> Callable[..., Any]:
-        return getattr(self.holder, self.attribute)
-
-    def set(self, function: Callable[..., Any]) -> None:
-        setattr(self.holder, self.attribute, function)
-
-
-def recomputation_in(frame: FrameType) -> Recomputation | None:
-    if frame.f_code is _REENTRANT_CODE:
-        return Recomputation(frame.f_locals["ctx"], "run_function")
-    if frame.f_code is _CHECKPOINT_CODE and (steps := frame.f_locals.get("gen")) is not None:
-        holder = steps.gi_frame and steps.gi_frame.f_locals.get("new_frame")
-        return None if holder is None else Recomputation(holder, "recompute_fn")
-    return None
-
-
-def open_checkpoints() -> list[Recomputation]:
-    return [found for frame in frames() if (found := recomputation_in(frame))]
-
-
-def is_recomputing() -> bool:
-    """Whether a checkpoint of torch's, of either kind, is running its function again."""
-    names = vars(torch.utils.checkpoint)
-    return any(f.f_globals is names and f.f_code.co_name in ("backward", "unpack_hook") for f in frames())
 
 
 def has_tangents() -> bool:

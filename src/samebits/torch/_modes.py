@@ -36,6 +36,9 @@ _BACKWARD_PASSES = frozenset({Tensor.backward, torch.autograd.backward, torch.au
 _routes_by_id: dict[int, tuple[_routes.Route, Op]] = {}
 _cuda_routes_by_id: dict[int, _routes.Route] = {}
 
+# Over half of the ops of a training step. On a plain CPU tensor they need no route.
+_COMMON_VIEWS = {id(op): call for op, call in _internals.QUICK_VIEWS.items()}
+
 _took_shortcut = False
 
 
@@ -85,6 +88,10 @@ class DispatchMode(_internals.BareDispatchMode):
         kwargs = kwargs or _NO_KEYWORDS
         if self.ended:
             return func(*args, **kwargs)
+        if (view := _COMMON_VIEWS.get(id(func))) and type(args[0]) in _internals.PLAIN_TYPES:
+            with _internals.no_function_modes():
+                if args[0].is_cpu:
+                    return self._noted(view(*args))
         if not float_environment_is_standard():
             with runtime.FloatEnvironment():
                 return self.__torch_dispatch__(func, types, args, kwargs)
@@ -116,6 +123,9 @@ class DispatchMode(_internals.BareDispatchMode):
                 raise
             # torch reports bad shapes and dtypes as RuntimeError, and users' code may count on that.
             raise RuntimeError(f"{func.overloadpacket}: {error}") from error
+        return self._noted(result)
+
+    def _noted(self, result: Any) -> Any:
         if self.watch is not None and (torch.is_grad_enabled() or _internals.in_custom_function()):
             self.watch.note(result)
             if state.blocks and state.blocks[-1].allowed:

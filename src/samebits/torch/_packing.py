@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 import samebits.torch._ops  # noqa: F401 (fills the table)
+from samebits.torch import _frames
 from samebits.torch import _internals as internals
 from samebits.torch._state import state
 from samebits.torch._table import FUNCTIONS, ORDINARY_ROUTE, replaces
@@ -40,7 +41,7 @@ class BatchSizes(Tensor):
 
     def __getitem__(self, index: Any) -> Tensor:
         # torch's layers take the first size for the rows of their state, which has the empty rows too.
-        if type(index) is int and index == 0 and internals.caller_is_in("torch.nn.modules.rnn"):
+        if type(index) is int and index == 0 and _frames.caller_is_in("torch.nn.modules.rnn"):
             return torch.tensor(self.padded.rows)
         return plain(self)[index]
 
@@ -60,7 +61,7 @@ class BatchSizes(Tensor):
             return _recur(func, *args)
         if func is internals.pad_packed and not kwargs:
             data, sizes, batch_first, value, length = args
-            if _is_requested() and internals.total_length_is_left_open():
+            if _is_requested() and _frames.total_length_is_left_open():
                 length = sizes.padded.length
             return pad(data, plain(sizes), sizes.padded.rows, length, batch_first, value)
         with internals.no_subclass_hooks():

@@ -7,7 +7,7 @@ import torch
 
 from samebits._ops.table import NO_KERNEL
 from samebits._support.errors import UnsupportedError
-from samebits.torch import _internals, _routes
+from samebits.torch import _frames, _internals, _routes
 from samebits.torch._callsite import describe_callsite
 from samebits.torch._internals import Op
 
@@ -29,7 +29,7 @@ def foreign_device(args: tuple[Any, ...], kwargs: dict[str, Any]) -> torch.devic
 def run_elsewhere(op: Op, device: torch.device, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     # Loaders lay a model out on the meta device before they read its weights. That computes no values.
     if device.type == "meta" and (
-        _internals.default_device_is_meta()
+        _frames.default_device_is_meta()
         or op.namespace == "prims"  # torch works out the shapes of zero tangents this way
         or _routes.is_exact(op)
         or _internals.is_view(op)
@@ -53,7 +53,7 @@ def higher_order_error(name: str) -> UnsupportedError:
 def refuse_fsdp() -> None:
     if "torch.distributed.fsdp" not in sys.modules:
         return
-    modules = (str(frame.f_globals.get("__name__")) for frame in _internals.frames())
+    modules = (str(frame.f_globals.get("__name__")) for frame in _frames.frames())
     if any(name.startswith("torch.distributed.fsdp.") for name in modules):
         raise UnsupportedError(
             f"FSDP adds gradients in an order that depends on the world size{describe_callsite()}.\n"

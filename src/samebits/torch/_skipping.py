@@ -10,7 +10,7 @@ from typing import Any
 from torch import Tensor
 
 from samebits._support.errors import UnsupportedError
-from samebits.torch import _internals
+from samebits.torch import _frames, _internals
 from samebits.torch._callsite import describe_callsite, warning_level
 from samebits.torch._state import OpenBlock, Skipping, state
 
@@ -23,14 +23,14 @@ gaps_are_closed = ContextVar("samebits_gaps_are_closed", default=False)
 
 def from_here() -> Skipping:
     """For a block that is about to open."""
-    return Skipping(_internals.running_node(), [each.holder for each in _internals.open_checkpoints()])
+    return Skipping(_internals.running_node(), [each.holder for each in _frames.open_checkpoints()])
 
 
 def _in_force() -> list[Skipping]:
     """Outermost first."""
     found = [block.skipping for block in state.granting() if block.skipping]
     node = _internals.running_node()
-    if node is not None and _internals.is_recomputing():
+    if node is not None and _frames.is_recomputing():
         # It has to take the route of its first run, whichever blocks are around the backward pass.
         return [skipping for skipping in found if skipping.node is node]
     return found
@@ -73,11 +73,11 @@ class _Recomputed:
 def pass_to_checkpoints() -> None:
     """Makes those that began inside the block skip again, wherever and whenever their backward pass runs."""
     outer = _in_force()[0].checkpoints
-    for place in _internals.open_checkpoints():
+    for place in _frames.open_checkpoints():
         if any(place.holder is holder for holder in outer):
             return
         # `seeded` has a stand-in too, which it must find on the outside.
-        inner = _internals.Recomputation(place.get(), "recomputes")
+        inner = _frames.Recomputation(place.get(), "recomputes")
         target = inner if hasattr(*inner) else place
         if not isinstance(target.get(), _Recomputed):
             target.set(_Recomputed(target.get()))

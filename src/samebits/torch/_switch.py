@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from samebits._ops import runtime
-from samebits.torch import _internals, _torchscript
+from samebits.torch import _frames, _internals, _torchscript
 from samebits.torch._backward import GraphWatch
 from samebits.torch._modes import DispatchMode, FunctionMode
 from samebits.torch._refusals import refuse_recording
@@ -62,7 +62,7 @@ def _is_needed(mode: Any) -> bool:
 def end_block(block: OpenBlock, trace: TracebackType | None = None) -> None:
     """`trace` belongs to the exception that ends the block, which may have cut an op short."""
     if trace is not None:
-        _internals.return_lent_function_modes(trace)
+        _frames.return_lent_function_modes(trace)
     if block in state.blocks:
         state.blocks.remove(block)
     ending = [mode for mode in block.modes if not _is_needed(mode)]

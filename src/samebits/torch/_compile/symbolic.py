@@ -18,7 +18,7 @@ from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.printers import PythonPrinter
 from torch.utils._sympy.value_ranges import ValueRanges
 
-from samebits.torch import _internals
+from samebits.torch import _frames
 
 _GO_BETWEENS = (__name__, "torch.fx.experimental.")
 _NEVER_CLIP = frozenset(
@@ -157,6 +157,6 @@ def _for_larger_sizes(env: Any, test: Any) -> Any:
 def _layout_rule_asks() -> bool:
     if _thread.op in _NEVER_CLIP:
         return True
-    callers = (frame.f_globals.get("__name__", "") for frame in _internals.frames())
+    callers = (frame.f_globals.get("__name__", "") for frame in _frames.frames())
     asker = next(name for name in callers if not name.startswith(_GO_BETWEENS) and name != "torch")
     return asker in ("torch._prims", "torch._prims_common")

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from samebits._ops.table import NO_KERNEL, Handler, Unsupported
 from samebits._support.errors import UnsupportedError
-from samebits.torch import _casts, _internals, _routes
+from samebits.torch import _casts, _frames, _internals, _routes
 from samebits.torch._callsite import describe_callsite
 from samebits.torch._devices import require
 from samebits.torch._internals import Op
@@ -78,7 +78,7 @@ def route_for(op: Op) -> _routes.Route:
 def _refuse_data_parallel() -> None:
     """It shows itself to a mode when it scatters the batch."""
     scatter = torch.nn.DataParallel.scatter.__code__
-    if any(frame.f_code is scatter for frame in _internals.frames()):
+    if any(frame.f_code is scatter for frame in _frames.frames()):
         raise UnsupportedError(
             "nn.DataParallel runs on threads that the block does not cover, and adds gradients in an order "
             f"that depends on the number of GPUs{describe_callsite()}.\n"

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from samebits._ops import movement
 from samebits.random._arguments import as_words, checked_rows
-from samebits.torch import _internals
+from samebits.torch import _frames
 from samebits.torch._callsite import describe_callsite
 from samebits.torch._packing import RECURRENT
 from samebits.torch._seeded import layout
@@ -172,7 +172,7 @@ class Axes:
 
 def _packed_indices(around: Surroundings) -> tuple[NDArray[np.intp], NDArray[np.intp], int]:
     """The position and the row of each item of packed data, and the number of rows."""
-    packing = around.innermost and _internals.packing_in(around.innermost)
+    packing = around.innermost and _frames.packing_in(around.innermost)
     if not packing:
         raise Unclear("it is packed data from outside nn.LSTM, nn.GRU and nn.RNN")
     sizes = np.array(packing[0].tolist())

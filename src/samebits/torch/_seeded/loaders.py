@@ -16,14 +16,14 @@ import numpy as np
 import torch
 
 from samebits.random._draw import Draw
-from samebits.torch import _internals
+from samebits.torch import _frames, _internals
 from samebits.torch._allow import is_allowed
 from samebits.torch._seeded.sites import Modules
 from samebits.torch._state import state
 
 # By id, since a code object hashes all its contents each time.
-_FETCHING = frozenset(map(id, _internals.LOADER_FETCHING_CODES))
-_LOADING = _FETCHING | frozenset(map(id, (*_internals.LOADER_STARTING_CODES, _internals.LOADER_INDEX_CODE)))
+_FETCHING = frozenset(map(id, _frames.LOADER_FETCHING_CODES))
+_LOADING = _FETCHING | frozenset(map(id, (*_frames.LOADER_STARTING_CODES, _frames.LOADER_INDEX_CODE)))
 
 _DRAW_SEED = torch.ops.aten.random_.default  # with no bound, so no stream has it
 
@@ -32,7 +32,7 @@ _started: WeakSet[object] = WeakSet()
 
 
 def _loader_frames() -> list[FrameType]:
-    return [frame for frame in _internals.frames() if id(frame.f_code) in _LOADING]
+    return [frame for frame in _frames.frames() if id(frame.f_code) in _LOADING]
 
 
 class Loaders:
@@ -48,10 +48,10 @@ class Loaders:
         frames = _loader_frames()
         if len(frames) <= self._outer:
             return None
-        inside = takewhile(lambda frame: frame is not frames[0], _internals.frames())
+        inside = takewhile(lambda frame: frame is not frames[0], _frames.frames())
         if any(map(self._is_the_models, inside)):
             return None
-        iterator, needs_seed = _internals.loader_iterator_around(frames[0])
+        iterator, needs_seed = _frames.loader_iterator_around(frames[0])
         # A program that allows the seed's op keeps stock's order.
         gives_seeds = not is_allowed(_DRAW_SEED, state.granting())
         if needs_seed and gives_seeds:
@@ -62,7 +62,7 @@ class Loaders:
             return None
         # Counted apart, so that the order is the same with any workers, persistent or not.
         return partial(
-            self._from_the_seed, "order" if frames[0].f_code is _internals.LOADER_INDEX_CODE else "start"
+            self._from_the_seed, "order" if frames[0].f_code is _frames.LOADER_INDEX_CODE else "start"
         )
 
     def _is_the_models(self, frame: FrameType) -> bool:

@@ -10,7 +10,7 @@ import torch
 from samebits._ops.table import Unsupported
 from samebits._support.errors import UnsupportedError
 from samebits.random._draw import Draw
-from samebits.torch import _internals, _switch
+from samebits.torch import _frames, _internals, _switch
 from samebits.torch._callsite import describe_callsite
 from samebits.torch._seeded import draws
 from samebits.torch._seeded.axes import Axes
@@ -64,7 +64,7 @@ class _Run:
         self._plan, self._watch, self._sites = plan, watch, sites
         self._node = _internals.running_node()
         # These will open the block again themselves.
-        self._outer_checkpoints = [each.holder for each in _internals.open_checkpoints()]
+        self._outer_checkpoints = [each.holder for each in _frames.open_checkpoints()]
         self._loaders = Loaders(plan.seed, plan.step, plan.modules)
         self._ops: list[_internals.Op] = []  # those running; the mode spells some with others
 

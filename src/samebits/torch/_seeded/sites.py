@@ -11,6 +11,7 @@ from torch.nn import DataParallel, Module
 from torch.nn.parallel import DistributedDataParallel
 
 from samebits._support.errors import UnsupportedError
+from samebits.torch import _frames
 from samebits.torch import _internals as internals
 
 
@@ -76,17 +77,17 @@ def _is_wrapped(parent: Module | None, name: str) -> bool:
 class Surroundings(NamedTuple):
     path: str  # of the innermost running module that belongs to the model; "" if there is none
     innermost: FrameType | None  # of a running module, whether it belongs or not
-    checkpoints: list[internals.Recomputation]
+    checkpoints: list[_frames.Recomputation]
     sample_shape: tuple[int, ...]  # the axes that a distribution puts before those of its parameters
 
 
 def look_around(modules: Modules) -> Surroundings:
     """Reads the stack, which unlike hooks leaves the model untouched, and is private to this thread."""
     path, innermost, checkpoints, sample_shape = None, None, [], None
-    for frame in internals.frames():
+    for frame in _frames.frames():
         if sample_shape is None and innermost is None:
-            sample_shape = internals.sample_shape_in(frame)
-        if checkpoint := internals.recomputation_in(frame):
+            sample_shape = _frames.sample_shape_in(frame)
+        if checkpoint := _frames.recomputation_in(frame):
             checkpoints.append(checkpoint)
         elif path is None and frame.f_code.co_varnames[:1] == ("self",):
             owner = frame.f_locals.get("self")

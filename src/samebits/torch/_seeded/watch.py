@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import Parameter
 from torch.overrides import TorchFunctionMode
 
-from samebits.torch import _internals
+from samebits.torch import _frames, _internals
 from samebits.torch._packing import RECURRENT
 
 _TRANSPOSES = {torch.t, Tensor.t} | frozenset(
@@ -60,8 +60,9 @@ class Watch(TorchFunctionMode):
             finally:
                 self.function, self.args = None, ()
         result = func(*args, **kwargs) if kwargs else func(*args)
-        if func in _TRANSPOSES and args and not _internals.caller_is_in("torch.nn"):
-            self._note_move(args[0], result)
+        if func in _TRANSPOSES and args and not _frames.caller_is_in("torch.nn"):
+            with _internals.no_function_modes():
+                self._note_move(args[0], result)
         elif func is Tensor.unsqueeze and args[1:] == (0,) and args[0] is self._last_moved():
             self.moves.pop()  # it is about to be broadcast over the rows, so it holds none
             self._last_moved = lambda: None
