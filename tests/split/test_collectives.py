@@ -85,3 +85,43 @@ def _job():
 
 def test_moves_and_integers_pass_and_float_reductions_are_refused():
     assert ranks.succeed(2, _job) == [None, None]
+
+
+def _data_parallel_job():
+    """With this option and no buffers, no forward pass makes a collective."""
+    model, x = DistributedDataParallel(torch.nn.Linear(2, 1), find_unused_parameters=True), torch.ones(2)
+    with pytest.raises(sb.UnsupportedError, match="DistributedDataParallel adds"), sbt.invariant():
+        model(x)
+    with sbt.invariant(), torch.no_grad():
+        assert model(x).equal(model.module(x))
+    with sbt.invariant(allow=["c10d.allreduce_"]) as block:
+        model(x * dist.get_rank()).sum().backward()
+    assert model.module.weight.grad.tolist() == [[0.5, 0.5]] and block.stock_ops["c10d.allreduce_"]
+
+
+def test_data_parallel_is_refused_though_its_backward_pass_would_follow_the_block():
+    ranks.succeed(2, _data_parallel_job)
+
+
+def _gradient_job():
+    x = torch.ones(2, requires_grad=True)
+    with sbt.invariant():
+        loss = functional.all_gather_tensor(x, 0, dist.group.WORLD).sum()
+    with pytest.raises(sb.UnsupportedError, match="detach what you send"):
+        loss.backward()
+
+
+def test_the_gradient_of_a_gather_is_refused_with_a_way_out():
+    ranks.succeed(2, _gradient_job)
+
+
+def _resharding_job():
+    import torch.distributed.tensor  # registers the op
+
+    row = torch.tensor([[0.5, 1.5]]) + 2 * dist.get_rank()
+    with sbt.invariant():  # DTensor calls this on GPUs
+        return torch.ops._dtensor.shard_dim_alltoall(row, 0, 1, dist.group.WORLD.group_name).tolist()
+
+
+def test_rows_can_be_exchanged_for_columns():
+    assert ranks.succeed(2, _resharding_job) == [[[0.5], [2.5]], [[1.5], [3.5]]]
