@@ -384,6 +384,23 @@ def test_what_cannot_hold_is_refused_by_name(tmp_path, text):
         make(tmp_path, **REFUSED[text]).train()
 
 
+def test_a_batch_norm_trains_once_it_is_frozen_as_its_refusal_says(tmp_path):
+    with pytest.raises(sb.UnsupportedError, match=r"classifier\.0.*\n.*override the model's train"):
+        make(tmp_path, given={"model_init": with_batch_norm}).train()
+
+    def frozen():
+        model = with_batch_norm()
+
+        def train(mode=True):
+            nn.Module.train(model, mode).classifier[0].eval()
+            return model
+
+        model.train = train
+        return model
+
+    assert make(tmp_path, given={"model_init": frozen}, max_steps=1).train().global_step == 1
+
+
 @pytest.mark.parametrize("name", ["FSDP", "DeepSpeed"])
 def test_sharding_by_the_arguments_is_refused(tmp_path, name):
     args = trainers.arguments(tmp_path)

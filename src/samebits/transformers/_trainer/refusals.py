@@ -13,6 +13,7 @@ from transformers import TrainingArguments
 from transformers.training_args import OptimizerNames
 
 from samebits._support.errors import UnsupportedError
+from samebits.torch._internals import BatchNorm
 from samebits.torch.distributed._peers import Peers
 
 _OPTIMISERS = ("adamw_torch", "adamw_torch_fused", "adafactor", "adagrad", "rmsprop", "sgd")
@@ -110,6 +111,17 @@ def check_model(model: nn.Module) -> None:
         raise refuse(
             f"a model that is quantised by {getattr(method, 'value', method)}", "Load it in bfloat16"
         )
+
+
+def check_batch_norm(model: nn.Module) -> None:
+    """Of a model in training mode. The usual way out, `.eval()`, would be undone at every step."""
+    for path, module in model.named_modules():
+        if isinstance(module, BatchNorm) and module.training:
+            raise refuse(
+                f"a batch norm in training mode, such as {path or 'the model'}, which mixes a batch's rows",
+                "Use LayerNorm or GroupNorm, or override the model's train() to leave it in eval mode: "
+                "the trainer calls train() at every step",
+            )
 
 
 def check_ranks_agree(settings: dict[str, Any]) -> None:

@@ -106,7 +106,9 @@ class Trainer(_Stock):  # type: ignore[misc]
     def _prepare_for_training(self, max_steps: int, batches: Any, checkpoint: str | None) -> Any:
         _check_ours(batches, "get_train_dataloader")
         refusals.check_model(self.model)
-        CheckedModel(self.model.train())  # refuses batch norm
+        self.model.train()
+        refusals.check_batch_norm(self.model)
+        CheckedModel(self.model)  # refuses what `backward` would
         with invariant():
             prepared = super()._prepare_for_training(max_steps, batches, checkpoint)
         if self.args.world_size > 1:  # or else a stock Trainer would later train it on each rank alone
