@@ -1,5 +1,7 @@
 """Collectives inside a block, on two real processes."""
 
+import warnings
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -90,8 +92,11 @@ def test_moves_and_integers_pass_and_float_reductions_are_refused():
 def _data_parallel_job():
     """With this option and no buffers, no forward pass makes a collective."""
     model, x = DistributedDataParallel(torch.nn.Linear(2, 1), find_unused_parameters=True), torch.ones(2)
-    with pytest.raises(sb.UnsupportedError, match="DistributedDataParallel adds"), sbt.invariant():
-        model(x)
+    with pytest.warns(UserWarning, match="DistributedDataParallel adds"), sbt.invariant():
+        y = model(x)
+    y.backward()
+    model.zero_grad()
+    warnings.filterwarnings("error", "DistributedDataParallel adds")
     with sbt.invariant(), torch.no_grad():
         assert model(x).equal(model.module(x))
     with sbt.invariant(allow=["c10d.allreduce_"]) as block:
@@ -99,7 +104,7 @@ def _data_parallel_job():
     assert model.module.weight.grad.tolist() == [[0.5, 0.5]] and block.stock_ops["c10d.allreduce_"]
 
 
-def test_data_parallel_is_refused_though_its_backward_pass_would_follow_the_block():
+def test_data_parallel_warns_if_its_backward_pass_may_follow_the_block():
     ranks.succeed(2, _data_parallel_job)
 
 

@@ -1,5 +1,6 @@
 """Collectives: those that move data or combine integers pass, and a reduction of floats is refused."""
 
+import warnings
 from functools import partial
 from typing import Any
 
@@ -7,7 +8,6 @@ import torch
 from torch import Tensor
 
 from samebits._ops.table import NO_KERNEL, Unsupported
-from samebits._support.errors import UnsupportedError
 from samebits.torch import _frames, _internals
 from samebits.torch._allow import is_allowed
 from samebits.torch._bridge import INTEGERS
@@ -74,17 +74,19 @@ def route_for(op: Op) -> Route | None:
 def _enter_range(op: Op, mode: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """DistributedDataParallel's forward pass may make no collective, but it marks a range for the profiler.
 
-    Its sum of gradients then runs at the end of a later `backward`, where no mode is on.
+    Its sum of gradients then runs at the end of a later `backward`, where no mode is on. The forward pass is
+    invariant, and programs count on its running, so this only warns.
     """
     if (
         args[0] == "DistributedDataParallel.forward"
         and torch.is_grad_enabled()
         and not is_allowed(torch.ops.c10d.allreduce_.default, mode.granting())
     ):
-        raise UnsupportedError(
+        warnings.warn(
             "DistributedDataParallel adds gradients in an order that follows the world size"
             f"{describe_callsite()}.\nGive the plain model to samebits.torch.distributed.backward, "
-            'or accept stock bits with invariant(allow=["c10d.allreduce_"]).'
+            'or accept stock bits with invariant(allow=["c10d.allreduce_"]).',
+            stacklevel=1,
         )
     return op(*args, **kwargs)
 
