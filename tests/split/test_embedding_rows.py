@@ -1,5 +1,6 @@
 """`backward` keeps an embedding's gradient as its few rows, and has the bits of adding whole tables."""
 
+import weakref
 from unittest import mock
 
 import pytest
@@ -132,6 +133,23 @@ def test_a_hook_sees_each_whole_gradient_and_may_keep_it(register):
     assert [(x.nonzero()[:, 0].unique().tolist(), x.sum().item()) for x in kept] == [
         ([row], WIDTH) for row in range(4)
     ]
+
+
+@pytest.mark.parametrize(
+    "looked_up",
+    [lambda w: w, lambda w: torch.cat([w, torch.zeros(8, WIDTH)]), lambda w: w.view(2 * HEIGHT, -1)],
+    ids=["itself", "extended", "reshaped"],
+)
+def test_no_table_is_left_behind_by_each_micro_batch(looked_up):
+    weight, storages, alive = table(), [], []
+    weight.register_hook(lambda x: storages.append(weakref.ref(x.untyped_storage())))
+
+    def loss_fn(ids):
+        alive.append(len({id(storage()) for storage in storages if storage() is not None}))
+        return F.embedding(torch.arange(4), looked_up(weight)).sum(), 1
+
+    sbt.distributed.backward(nn.ParameterList([weight]), loss_fn, range(16), 1)
+    assert 1 <= max(alive) <= 5  # one for each level of the tree, and the top of the heap
 
 
 @pytest.mark.parametrize("world_size", [2, 3, 4])

@@ -35,6 +35,7 @@ class Rows(NamedTuple):
 
 
 Gradient: TypeAlias = Tensor | Rows
+_Identity: TypeAlias = tuple[int, torch.Size, torch.dtype]
 
 
 class Gradients:
@@ -42,14 +43,14 @@ class Gradients:
 
     def __init__(self) -> None:
         self._cleared: defaultdict[tuple[Sequence[int], torch.dtype], list[Tensor]] = defaultdict(list)
-        self._lent: dict[int, Tensor] = {}  # the rows that a table was lent for, by its address
+        self._lent: dict[_Identity, Tensor] = {}  # the rows that each table was lent for
 
     def zeros(self, like: Tensor, count: int, indices: Tensor) -> Tensor:
         """A table of `count` rows as long as `like`'s, of which an embedding's gradient will fill these."""
         with no_modes():
             table = self._zeros(like, count)
             if table.numel() >= _FEWEST_VALUES:
-                self._lent[table.data_ptr()] = indices.long().remainder(count).unique()
+                self._lent[_identity(table)] = indices.long().remainder(count).unique()
             return table
 
     def _zeros(self, like: Tensor, count: int) -> Tensor:
@@ -75,11 +76,11 @@ class Gradients:
         return found.clone() if shares_memory(found) else found
 
     def _take_rows(self, table: Tensor) -> Rows | None:
-        """The address only suggests the rows: a hook or another use of the weight may have filled more."""
-        places = self._lent.get(table.data_ptr()) if table.is_cpu and type(table) is Tensor else None
-        if places is None or table.ndim != 2 or not table.is_contiguous() or shares_memory(table):
+        """The loan only suggests the rows: a hook or another use of the weight may have filled more."""
+        places = self._lent.get(_identity(table)) if table.is_cpu and type(table) is Tensor else None
+        if places is None or not table.is_contiguous() or shares_memory(table):
             return None
-        if not 0 < len(places) <= _LARGEST_SHARE * len(table) or places[-1] >= len(table):
+        if not 0 < len(places) <= _LARGEST_SHARE * len(table):
             return None
         rows = Rows(places, table.index_select(0, places), len(table))
         if table.index_fill_(0, places, 0).view(torch.uint8).amax():
@@ -109,6 +110,11 @@ class Gradients:
 
     def _whole(self, x: Gradient) -> Tensor:
         return x.write_to(self._zeros(x.values, x.height)) if isinstance(x, Rows) else x
+
+
+def _identity(table: Tensor) -> _Identity:
+    """A table that came back in another shape or dtype would never be lent again, and such would pile up."""
+    return table.data_ptr(), table.shape, table.dtype
 
 
 def sum_type(parameter: Tensor) -> torch.dtype:
