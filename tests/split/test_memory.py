@@ -46,3 +46,11 @@ def test_one_small_gradient_is_held_for_as_long_as_the_model_lives():
     del model
     gc.collect()
     assert held() is None
+
+
+def test_a_small_part_of_a_large_gradient_is_not_held():
+    model, frozen = nn.ParameterList([torch.ones(5)]), torch.ones(1 << 20)
+    sbt.distributed.backward(
+        model, lambda ids: (torch.cat([frozen, model[0]]).square().sum(), 1), range(2), 1
+    )
+    assert model not in _memory._heap_tops

@@ -37,8 +37,8 @@ class HeapTop:
         self._highest: Tensor | None = None
 
     def note(self, spent: Iterable[object]) -> None:
-        seen = (self._highest, *spent)
-        small = (x for x in seen if type(x) is Tensor and x.is_cpu and x.nbytes < _MOST_BYTES)
+        plain = (x for x in (self._highest, *spent) if type(x) is Tensor and x.is_cpu)
+        small = (x for x in plain if x.untyped_storage().nbytes() < _MOST_BYTES)
         self._highest = max(small, key=Tensor.data_ptr, default=None)
 
     def hold_for(self, model: nn.Module) -> None:
