@@ -377,6 +377,33 @@ def test_other_dtypes_keep_their_range(dtype):
     assert u.dtype == dtype and u.min() >= 0 and u.max() < 1 and abs(u.double().mean() - 0.5) < 0.005
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+@pytest.mark.parametrize("fill", ["uniform_", "normal_", "log_normal_", "exponential_", "bernoulli_"])
+@pytest.mark.parametrize(
+    "view",
+    [lambda x: x.view(6, N).t(), lambda x: x.view(N, 6)[:, ::2], lambda x: x[: N + 5].unfold(0, 6, 1)],
+    ids=["transposed", "with gaps", "overlapping"],
+)
+def test_a_strided_tensor_is_filled_as_by_a_copy_of_a_dense_one(view, fill, dtype):
+    found, expected = (view(torch.zeros(6 * N, dtype=dtype)) for _ in range(2))
+    model = alone(getattr(torch.Tensor, fill))
+    expected.copy_(run(model, torch.zeros(found.shape, dtype=dtype)))
+    assert torch.equal(run(model, found), expected)
+
+
+@pytest.mark.parametrize(
+    ("fill", "text"),
+    [
+        (lambda x: x.uniform_(0, 1e39), "at least 0 in float32,"),
+        (lambda x: x.normal_(1e39), "fit in float32,"),
+        (lambda x: x.bernoulli_(1.5), "from 0 to 1, not 1.5"),
+    ],
+)
+def test_a_bad_parameter_of_a_draw_is_named(fill, text):
+    with pytest.raises(RuntimeError, match=text):
+        run(alone(fill), torch.zeros(N, 3))
+
+
 @pytest.mark.parametrize("attention", ["sdpa", "eager"])
 def test_a_language_model_trains_and_samples_alike_in_any_batch(attention):
     from transformers import GPT2Config, GPT2LMHeadModel

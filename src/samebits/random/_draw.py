@@ -62,8 +62,9 @@ class Draw(NamedTuple):
         if _are_standard(mean, std):
             return z
         centre, spread = self._parameter("mean", mean), self._parameter("std", std)
-        if max(np.abs(centre).max(initial=0), spread.max(initial=0)) > float(np.finfo(dtype_of(z).name).max):
-            raise ValueError(f"mean and std must fit in {z.dtype}, not {mean!r} and {std!r}")
+        dtype = dtype_of(z).name
+        if max(np.abs(centre).max(initial=0), spread.max(initial=0)) > float(np.finfo(dtype).max):
+            raise ValueError(f"mean and std must fit in {dtype}, not {mean!r} and {std!r}")
         if (spread < 0).any():
             raise ValueError(f"std must be at least 0, not {std!r}")
         # Adding -0 changes no bit, so a standard value is the same however its 0 and 1 were given.
@@ -85,7 +86,7 @@ class Draw(NamedTuple):
             width = np.asarray(stop - start)
             if not ((width >= 0) & np.isfinite(width)).all():
                 raise ValueError(
-                    f"high - low must be finite and at least 0 in {u.dtype}, not {high!r} - {low!r}"
+                    f"high - low must be finite and at least 0 in {width.dtype}, not {high!r} - {low!r}"
                 )
             below_stop = np.asarray(np.nextafter(stop, start))
         return primitives.minimum(scale_and_shift(u, width, start, out=u), below_stop, out=u)

@@ -49,8 +49,13 @@ def _store(x: Tensor, values: NDArray[Any]) -> Tensor:
 
 
 def _is_drawn_in_place(x: Tensor) -> bool:
-    """A NumPy array would be drawn on samebits' own threads, which compete with torch's spinning ones."""
-    return x.dtype in FLOATS and (x.is_cuda or (x.dtype not in HALVES and x.layout is torch.strided))
+    """A NumPy array would be drawn on samebits' own threads, which compete with torch's spinning ones.
+
+    A CPU tensor with other strides may overlap itself, and `copy_` then decides which value stays.
+    """
+    if x.is_cuda:
+        return x.dtype in FLOATS
+    return x.dtype in (torch.float32, torch.float64) and x.layout is torch.strided and x.is_contiguous()
 
 
 def _fill_in_place(x: Tensor, open: Opener, distribution: str, values: Callable[[Draw], Any]) -> Tensor:
@@ -93,7 +98,8 @@ def exponential_(open: Opener, x: Tensor, lambd: float = 1.0) -> Tensor:
 
 def bernoulli_(open: Opener, x: Tensor, p: Tensor | float = 0.5) -> Tensor:
     source = open("bernoulli", tuple(x.shape))
-    if x.is_cuda or (_is_drawn_in_place(x) and not isinstance(p, Tensor) and 0 <= p <= 1):
+    is_one_chance = not isinstance(p, Tensor) and 0 <= p <= 1  # `Draw.bernoulli` names a bad one
+    if x.is_cuda or (is_one_chance and _is_drawn_in_place(x)):
         require((p >= 0) & (p <= 1), "p must be from 0 to 1")
         words = source.back(source.draw._replace(like=x).words_for_bernoulli())
         if x.dtype in FLOATS:
