@@ -118,4 +118,4 @@ def print_step_times(library: str, train: Train, rounds: int) -> None:
         return [*map(str, setting), *(f"{ours / stock:.2f} ({1e3 * ours:.0f} ms)" for ours, stock in times)]
 
     columns = ["Tokens", "micro_batch", "Stock's batch", *_LAYOUTS]
-    print_table(f"A step of {library} on MiniLM, {GLOBAL_BATCH} rows", columns, map(row, _SETTINGS))
+    print_table(f"A step of {library} on MiniLM, {GLOBAL_BATCH} rows in all", columns, map(row, _SETTINGS))

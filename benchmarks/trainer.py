@@ -23,6 +23,7 @@ class _Clock(transformers.TrainerCallback):
 def train(run: Run, end_step: Callable[[], None]) -> None:
     transformers.logging.set_verbosity_error()
     ours = partial(samebits.transformers.Trainer, micro_batch=run.micro_batch)
+    # The trainer only wants the folder to exist at first, and this process is killed before `train` returns.
     with tempfile.TemporaryDirectory() as folder:
         trainer = (transformers.Trainer if run.micro_batch is None else ours)(
             model_init=lambda: transformers.AutoModelForSequenceClassification.from_pretrained(MINILM),
