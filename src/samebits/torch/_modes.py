@@ -107,7 +107,8 @@ class DispatchMode(_internals.BareDispatchMode):
         if known is None:
             known = _routes_by_id[id(func)] = _route(func, _routes.route_for), func
         try:
-            device = foreign_device(args, kwargs) if kwargs or not _all_on_cpu(args) else None
+            on_cpu = "device" not in kwargs and _all_on_cpu((*args, *kwargs.values()) if kwargs else args)
+            device = None if on_cpu else foreign_device(args, kwargs)
             if device is None:
                 result = known[0](self, args, kwargs)
             elif device.type == "cuda":

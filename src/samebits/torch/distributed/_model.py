@@ -93,7 +93,7 @@ def _checksum(x: Tensor) -> int:
     """
     dense = x.detach().resolve_conj().resolve_neg().contiguous()
     all_bytes = dense.as_strided([x.numel()], [1]).view(torch.uint8)
-    tabled = len(all_bytes) - len(all_bytes) % (8 * math.prod(_TABLE))
+    tabled = dense.nbytes - dense.nbytes % (8 * math.prod(_TABLE))
     if x.is_cuda and tabled:  # only the sums go to the host
         aligned = all_bytes[:tabled].clone() if all_bytes.storage_offset() % 8 else all_bytes[:tabled]
         tables = aligned.view(torch.int64).view(-1, *_TABLE)
