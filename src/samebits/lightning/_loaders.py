@@ -24,7 +24,7 @@ _WORKER_OPTIONS = (
 
 
 class Share(NamedTuple):
-    """One rank's part of a batch. A row's noise is keyed by its place in the epoch, since ids may repeat."""
+    """One rank's part of a batch. Noise is keyed by the rows' places in the epoch, since ids may repeat."""
 
     step: int
     places: range

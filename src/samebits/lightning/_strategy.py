@@ -25,7 +25,7 @@ from samebits.random import Stream
 from samebits.random._arguments import integer
 from samebits.torch import distributed, invariant, seeded
 from samebits.torch._generators import repeatable
-from samebits.torch._trainers import check_loads_agree, check_optimiser
+from samebits.torch._trainers import check_loads_agree, check_optimiser, keyed_masks
 from samebits.torch.distributed._backward import NO_MEAN
 from samebits.torch.distributed._peers import Peers
 
@@ -200,7 +200,6 @@ class Strategy(strategies.DDPStrategy):
             own.append(effects := Effects(len(places)))
             with (
                 repeatable(Stream(self._seed), "samebits.step", share.step, places[0]),
-                seeded(module, self._seed, step=share.step, rows=places),
                 recorder.holding_back(effects),
             ):
                 batch = self._transferred(share.micro_batches[places[0]])
@@ -220,7 +219,8 @@ class Strategy(strategies.DDPStrategy):
 
         self._in_training_step = True
         try:
-            loss = distributed.backward(module, loss_fn, share.places, self._micro_batch)
+            with keyed_masks():
+                loss = distributed.backward(module, loss_fn, share.places, self._micro_batch)
         except ValueError as error:
             if error.args != (NO_MEAN,):
                 raise

@@ -1,8 +1,8 @@
-"""The cuts and checks that the front ends for Hugging Face's and Lightning's trainers share."""
+"""The cuts, noise and checks that the front ends for Hugging Face's and Lightning's trainers share."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from samebits._digest import digest
 from samebits._support.errors import UnsupportedError
 from samebits.torch._internals import no_modes
+from samebits.torch._state import state
 from samebits.torch.distributed import _tree
 
 _Rows = TypeVar("_Rows", range, list[int])
@@ -28,6 +29,20 @@ def own_micro_batches(rows: _Rows, size: int, rank: int, world_size: int) -> lis
     """Those of a global batch that `backward` will ask this rank for."""
     parts = cut(rows, size)
     return [parts[index] for index in _tree.share(len(parts), rank, world_size)]
+
+
+@contextmanager
+def keyed_masks() -> Iterator[None]:
+    """Each of dropout's masks takes one word from torch's generator, as the seed of a stream that fills it.
+
+    The generator makes one value at a time, on the host. A checkpoint rewinds it, and so gets the same masks,
+    if its backward pass is inside this block too.
+    """
+    outer, state.keys_masks = state.keys_masks, True
+    try:
+        yield
+    finally:
+        state.keys_masks = outer
 
 
 def comes_from(value: object, *packages: str) -> bool:

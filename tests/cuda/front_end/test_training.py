@@ -16,6 +16,7 @@ from torch.utils.checkpoint import checkpoint
 
 import samebits as sb
 import samebits.torch as sbt
+from samebits.torch._trainers import keyed_masks
 
 
 @pytest.mark.parametrize("name", models.MODELS)
@@ -89,6 +90,15 @@ def test_a_backward_pass_after_the_block_runs_on_the_devices_thread(reentrant):
             loss.backward()
         done.append(model)
     assert threads[0] == threading.get_ident() != threads[1]
+    _assert_same_gradients(done[1], done[0])
+
+
+def test_the_trainers_dropout_has_the_cpus_masks():
+    done = []
+    for device in ("cpu", "cuda"):
+        done.append(model := _network().to(device))
+        with keyed_masks(), sbt.invariant():
+            checkpoint(model, values(3, 9).to(device), use_reentrant=False).square().sum().backward()
     _assert_same_gradients(done[1], done[0])
 
 

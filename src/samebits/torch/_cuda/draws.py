@@ -32,7 +32,7 @@ family.kernel("random_", integers=True)(partial(_fill, Tensor.random_))
 
 @family.kernel("bernoulli_", integers=True)
 def bernoulli_(x: Tensor, p: Tensor | float = 0.5, generator: Generator | None = None) -> Tensor:
-    if isinstance(p, Tensor) and p.is_cuda:
+    if (isinstance(p, Tensor) and p.is_cuda) or random.is_keyed(p, generator):
         return random.bernoulli_(x, p, generator)
     kept = random.bernoulli_(torch.empty(x.shape, dtype=torch.bool, device=CPU), p, generator)
     return x.copy_(upload(kept, x.device))

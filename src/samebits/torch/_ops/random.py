@@ -11,11 +11,15 @@ import torch
 from torch import Generator, Tensor
 
 from samebits._ops import primitives, random
+from samebits._ops.arrays import DType
+from samebits._ops.formula import formula
 from samebits._ops.table import Unsupported
-from samebits.torch._bridge import CPU
+from samebits.random._draw import Draw
+from samebits.torch._bridge import CPU, FLOATS
 from samebits.torch._casts import cast
-from samebits.torch._devices import require, upload
+from samebits.torch._devices import refuse_capture, require, upload
 from samebits.torch._ops.common import Number, core_type
+from samebits.torch._state import state
 from samebits.torch._table import STOCK_IS_EXACT, Family
 
 family = Family("random")
@@ -23,6 +27,8 @@ family = Family("random")
 family.stock("rand randint randperm")
 
 _BLOCK = 16  # torch turns uniform draws into normal ones this many at a time
+
+_is_below = formula(lambda words, chance: words < chance * 2.0**32)
 
 
 def on_host(generator: Generator | None) -> Generator | None:
@@ -150,10 +156,26 @@ def log_normal_(x: Tensor, mean: float = 1.0, std: float = 2.0, generator: Gener
     )
 
 
+def is_keyed(p: Tensor | float, generator: Generator | None) -> bool:
+    return state.keys_masks and generator is None and not isinstance(p, Tensor)
+
+
+def write_mask(x: Tensor, words: Any, p: Tensor | float) -> Tensor:
+    """From a stream's words for `bernoulli`."""
+    if x.dtype in FLOATS and (x.is_cuda or x.is_contiguous()):
+        return _is_below(words, p, out=x, dtype=DType.float64)
+    return x.copy_(_is_below(words, p, dtype=DType.float64) != 0)
+
+
 @family.kernel("bernoulli_", integers=True)
 def bernoulli_(x: Tensor, p: Tensor | float = 0.5, generator: Generator | None = None) -> Tensor:
     """Stock draws these from MKL on some CPUs, and from the generator, as here, on the others."""
     require((p >= 0) & (p <= 1), "probabilities must be from 0 to 1")
+    if is_keyed(p, generator):
+        refuse_capture(x.device)
+        key = int(torch.empty((), dtype=torch.int64, device=CPU).random_())
+        words = Draw(key, "samebits.mask", 0, 0, tuple(x.shape), like=x).words_for_bernoulli()
+        return write_mask(x, words, p)
     precise = not isinstance(p, Tensor) or p.dtype is torch.float64
     draws = _uniform(x.shape, torch.float64 if precise else torch.float32, generator)
     return x.copy_(upload(draws, x.device) < p)

@@ -11,19 +11,16 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from samebits._ops import primitives
-from samebits._ops.arrays import DType
-from samebits._ops.formula import formula
 from samebits._ops.random import scale_and_shift
 from samebits._ops.table import Unsupported
 from samebits.random._draw import Draw
 from samebits.torch._bridge import CPU, FLOATS, HALVES
 from samebits.torch._devices import require, upload
 from samebits.torch._ops.distributions import SAMPLERS
+from samebits.torch._ops.random import write_mask
 from samebits.torch._seeded import on_gpu
 from samebits.torch._seeded.layout import Arrangement
 from samebits.torch._table import ORDINARY_ROUTE
-
-_is_below = formula(lambda words, chance: words < chance * 2.0**32)
 
 
 class Source(NamedTuple):
@@ -101,10 +98,7 @@ def bernoulli_(open: Opener, x: Tensor, p: Tensor | float = 0.5) -> Tensor:
     is_one_chance = not isinstance(p, Tensor) and 0 <= p <= 1  # `Draw.bernoulli` names a bad one
     if x.is_cuda or (is_one_chance and _is_drawn_in_place(x)):
         require((p >= 0) & (p <= 1), "p must be from 0 to 1")
-        words = source.back(source.draw._replace(like=x).words_for_bernoulli())
-        if x.dtype in FLOATS:
-            return _is_below(words, p, out=x, dtype=DType.float64)
-        return x.copy_(_is_below(words, p, dtype=DType.float64) != 0)
+        return write_mask(x, source.back(source.draw._replace(like=x).words_for_bernoulli()), p)
     chance = source.arrangement.to_rows_first(_as_float64(p)) if isinstance(p, Tensor) else p
     return x.copy_(torch.from_numpy(source.back(source.draw.bernoulli(chance)).view(np.uint8)))
 
