@@ -25,7 +25,7 @@ from samebits.random import Stream
 from samebits.random._arguments import integer
 from samebits.torch import distributed, invariant, seeded
 from samebits.torch._generators import repeatable
-from samebits.torch._trainers import check_loads_agree, check_optimiser, keyed_masks
+from samebits.torch._trainers import check_loads_agree, check_optimiser, training_step_scope
 from samebits.torch.distributed._backward import NO_MEAN
 from samebits.torch.distributed._peers import Peers
 
@@ -219,7 +219,7 @@ class Strategy(strategies.DDPStrategy):
 
         self._in_training_step = True
         try:
-            with keyed_masks():
+            with training_step_scope():
                 loss = distributed.backward(module, loss_fn, share.places, self._micro_batch)
         except ValueError as error:
             if error.args != (NO_MEAN,):

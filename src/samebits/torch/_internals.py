@@ -72,10 +72,12 @@ linalg_eigh = torch.ops.aten._linalg_eigh.default
 linalg_inv = torch.ops.aten.linalg_inv_ex.default
 linalg_slogdet = torch.ops.aten._linalg_slogdet.default
 linalg_svd = torch.ops.aten._linalg_svd.default
+safe_softmax = torch.ops.aten._safe_softmax.default
+unsafe_view = torch.ops.aten._unsafe_view.default._op
 # Each view op with the quickest way to call it.
 QUICK_VIEWS: dict[Op, Callable[..., Tensor]] = {
     torch.ops.aten.view.default: Tensor.view,
-    torch.ops.aten._unsafe_view.default: torch.ops.aten._unsafe_view.default._op,
+    torch.ops.aten._unsafe_view.default: unsafe_view,
     torch.ops.aten.t.default: Tensor.t,
     torch.ops.aten.transpose.int: Tensor.transpose,
     torch.ops.aten.detach.default: Tensor.detach,
@@ -127,6 +129,15 @@ def are_plain(values: tuple[Any, ...] | list[Any]) -> bool:
         and not (_is_tracing() or _is_any_autocast_enabled())
         and runtime.count_floats(values, PLAIN_TYPES, _is_neg) >= 0
     )
+
+
+def is_unwatched(values: tuple[Any, ...]) -> bool:
+    """Whether the tensors among these `are_plain`, with no transform running and only one dispatch mode."""
+    return _len_dispatch_stack() == 1 and not in_func_transform() and are_plain(values)
+
+
+def hooks_saved_tensors() -> bool:
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
 
 
 def shortcuts(

@@ -12,7 +12,7 @@ import samebits.torch._ops  # noqa: F401 (fills the table)
 from samebits._ops import runtime
 from samebits._ops.runtime import float_environment_is_standard
 from samebits._ops.table import NO_KERNEL, Unsupported
-from samebits.torch import _collectives, _cuda, _internals, _routes, _skipping, _subclasses
+from samebits.torch import _collectives, _cuda, _internals, _routes, _skipping, _subclasses, _training
 from samebits.torch._allow import is_allowed, run_if_allowed
 from samebits.torch._backward import GraphWatch
 from samebits.torch._internals import Op
@@ -230,6 +230,11 @@ class FunctionMode(TorchFunctionMode):
         kwargs = kwargs or _NO_KEYWORDS
         if func in _BACKWARD_PASSES:
             return self._run_still_active(func, types, args, kwargs)
+        if (quick := _training.CALLS.get(func)) and self._watch is not None and _training.suits(args, kwargs):
+            result = quick(*args, **kwargs)
+            if result is not ORDINARY_ROUTE:
+                self._watch.note(result)
+                return result
         handler = FUNCTIONS.get(func)
         result = ORDINARY_ROUTE if handler is None else handler(*args, **kwargs)
         if result is ORDINARY_ROUTE:

@@ -42,7 +42,7 @@ class _ThreadState(threading.local):
         self.blocks: list[OpenBlock] = []
         self.shows_ops = False  # to `trace record`, which would not see a fused recurrent layer
         self.lend_zeros: Callable[..., Any] | None = None  # `distributed.backward` does, to an embedding
-        self.keys_masks = False  # see `_trainers.keyed_masks`
+        self.in_training_step = False  # see `_trainers.training_step_scope`
 
     def add(self, block: OpenBlock) -> None:
         """To end the block, take it from `blocks`. Contexts cannot be reached later, so they check there."""

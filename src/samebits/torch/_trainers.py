@@ -32,17 +32,17 @@ def own_micro_batches(rows: _Rows, size: int, rank: int, world_size: int) -> lis
 
 
 @contextmanager
-def keyed_masks() -> Iterator[None]:
-    """Each of dropout's masks takes one word from torch's generator, as the seed of a stream that fills it.
+def training_step_scope() -> Iterator[None]:
+    """Around a step's forward and backward passes. It turns on the calls of `_training`, and keys the masks.
 
-    The generator makes one value at a time, on the host. A checkpoint rewinds it, and so gets the same masks,
-    if its backward pass is inside this block too.
+    Each of dropout's masks then takes one word from torch's generator, as the seed of a stream that fills it.
+    The generator would make one value at a time, on the host. Checkpoints rewind it, so masks repeat.
     """
-    outer, state.keys_masks = state.keys_masks, True
+    outer, state.in_training_step = state.in_training_step, True
     try:
         yield
     finally:
-        state.keys_masks = outer
+        state.in_training_step = outer
 
 
 def comes_from(value: object, *packages: str) -> bool:

@@ -16,7 +16,7 @@ from torch.utils.checkpoint import checkpoint
 
 import samebits as sb
 import samebits.torch as sbt
-from samebits.torch._trainers import keyed_masks
+from samebits.torch._trainers import training_step_scope
 
 
 @pytest.mark.parametrize("name", models.MODELS)
@@ -97,7 +97,7 @@ def test_the_trainers_dropout_has_the_cpus_masks():
     done = []
     for device in ("cpu", "cuda"):
         done.append(model := _network().to(device))
-        with keyed_masks(), sbt.invariant():
+        with training_step_scope(), sbt.invariant():
             checkpoint(model, values(3, 9).to(device), use_reentrant=False).square().sum().backward()
     _assert_same_gradients(done[1], done[0])
 

@@ -157,7 +157,7 @@ def log_normal_(x: Tensor, mean: float = 1.0, std: float = 2.0, generator: Gener
 
 
 def is_keyed(p: Tensor | float, generator: Generator | None) -> bool:
-    return state.keys_masks and generator is None and not isinstance(p, Tensor)
+    return state.in_training_step and generator is None and not isinstance(p, Tensor)
 
 
 def write_mask(x: Tensor, words: Any, p: Tensor | float) -> Tensor:

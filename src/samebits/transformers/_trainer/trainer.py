@@ -17,7 +17,7 @@ from samebits.random._arguments import integer
 from samebits.torch._block import invariant
 from samebits.torch._generators import epoch_order, generators_seeded, repeatable
 from samebits.torch._state import state
-from samebits.torch._trainers import check_loads_agree, check_optimiser, keyed_masks
+from samebits.torch._trainers import check_loads_agree, check_optimiser, training_step_scope
 from samebits.torch.distributed import backward
 from samebits.torch.distributed._agreement import from_all
 from samebits.torch.distributed._model import CheckedModel
@@ -230,7 +230,7 @@ class Trainer(_Stock):  # type: ignore[misc]
                 value = torch.zeros((), device=self.args.device, requires_grad=True)
             return value, int(ids[0] == share.ids[0])  # the terms are weighed already, so divide by 1
 
-        with keyed_masks():
+        with training_step_scope():
             return backward(self.model, term, share.ids, self._micro_batch).item()
 
     def _fetch(self, shares: Iterator[Share]) -> tuple[Share, dict[int, loss.Counts]]:
