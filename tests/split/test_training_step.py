@@ -1,5 +1,6 @@
 """Inside a trainer's step: dropout's keyed masks, and the calls that cross the dispatch mode less often."""
 
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import pytest
@@ -69,6 +70,27 @@ def test_recomputed_and_compiled_models_get_the_same_masks(how):
 
     assert gradient(sbt.compile(model) if how == "compiled" else recomputed) == gradient(model)
     assert gradient(model, seed=1) != gradient(model)
+
+
+def test_a_checkpoint_on_another_thread_is_recomputed_with_its_masks():
+    x = torch.ones(99, requires_grad=True)
+
+    def forward():
+        with sbt.invariant():
+            return checkpoint(F.dropout, x, use_reentrant=False)
+
+    with ThreadPoolExecutor(1) as pool, training_step_scope(), sbt.invariant():
+        y = pool.submit(forward).result()
+        y.sum().backward()
+    assert x.grad.tolist() == y.tolist()
+
+
+def test_linear_takes_all_of_torchs_keywords():
+    x, weight, bias, out = torch.randn(2, 3, 4), torch.randn(5, 4), torch.randn(5), torch.empty(2, 3, 5)
+    with training_step_scope(), sbt.invariant():
+        expected = F.linear(x, weight, bias).tolist()
+        assert F.linear(x, weight, bias, out=out) is out
+        assert out.tolist() == F.linear(x=x, weight=weight, bias=bias).tolist() == expected
 
 
 def nodes_of(y):

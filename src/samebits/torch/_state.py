@@ -42,7 +42,6 @@ class _ThreadState(threading.local):
         self.blocks: list[OpenBlock] = []
         self.shows_ops = False  # to `trace record`, which would not see a fused recurrent layer
         self.lend_zeros: Callable[..., Any] | None = None  # `distributed.backward` does, to an embedding
-        self.in_training_step = False  # see `_trainers.training_step_scope`
 
     def add(self, block: OpenBlock) -> None:
         """To end the block, take it from `blocks`. Contexts cannot be reached later, so they check there."""
@@ -71,3 +70,7 @@ class _ThreadState(threading.local):
 
 
 state = _ThreadState()
+
+# An item for each open `_trainers.training_step_scope`. It binds all threads, as torch's generator does:
+# a checkpoint may draw its masks on one thread, and replay them on another.
+training_steps: list[None] = []

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from samebits._digest import digest
 from samebits._support.errors import UnsupportedError
 from samebits.torch._internals import no_modes
-from samebits.torch._state import state
+from samebits.torch._state import training_steps
 from samebits.torch.distributed import _tree
 
 _Rows = TypeVar("_Rows", range, list[int])
@@ -38,11 +38,11 @@ def training_step_scope() -> Iterator[None]:
     Each of dropout's masks then takes one word from torch's generator, as the seed of a stream that fills it.
     The generator would make one value at a time, on the host. Checkpoints rewind it, so masks repeat.
     """
-    outer, state.in_training_step = state.in_training_step, True
+    training_steps.append(None)
     try:
         yield
     finally:
-        state.in_training_step = outer
+        training_steps.pop()
 
 
 def comes_from(value: object, *packages: str) -> bool:

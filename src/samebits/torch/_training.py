@@ -15,7 +15,7 @@ from torch import Tensor
 
 from samebits._ops import primitives
 from samebits.torch import _internals, _skipping
-from samebits.torch._state import state
+from samebits.torch._state import training_steps
 from samebits.torch._table import ORDINARY_ROUTE
 
 _WIDE = (torch.float32, torch.float64)
@@ -93,8 +93,9 @@ def _are_alike(first: Tensor, *others: Tensor) -> bool:
     return first.dtype in _WIDE and first.is_cpu and all(x.dtype is first.dtype and x.is_cpu for x in others)
 
 
-def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    if bias is None or input.ndim != 3 or not _are_alike(input, weight, bias):
+def _linear(input: Any = None, weight: Any = None, bias: Tensor | None = None, **others: Any) -> Tensor:
+    """torch also takes `out`, and NumPy's names for the input."""
+    if others or bias is None or input.ndim != 3 or not _are_alike(input, weight, bias):
         return ORDINARY_ROUTE
     count, length, depth = input.shape
     if bias.ndim != 1 or weight.shape != (bias.numel(), depth) or min(count * length, *weight.shape) < 2:
@@ -160,7 +161,7 @@ CALLS: dict[Any, Callable[..., Tensor]] = {
 def suits(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     """Not in a checkpoint, which matches the saved tensors of its two runs by their order."""
     return (
-        state.in_training_step
+        bool(training_steps)
         and torch.is_grad_enabled()
         and _internals.is_unwatched((*args, *kwargs.values()))
         and not (_internals.count_function_modes() or _internals.hooks_saved_tensors())

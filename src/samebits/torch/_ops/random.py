@@ -19,7 +19,7 @@ from samebits.torch._bridge import CPU, FLOATS
 from samebits.torch._casts import cast
 from samebits.torch._devices import refuse_capture, require, upload
 from samebits.torch._ops.common import Number, core_type
-from samebits.torch._state import state
+from samebits.torch._state import training_steps
 from samebits.torch._table import STOCK_IS_EXACT, Family
 
 family = Family("random")
@@ -157,7 +157,7 @@ def log_normal_(x: Tensor, mean: float = 1.0, std: float = 2.0, generator: Gener
 
 
 def is_keyed(p: Tensor | float, generator: Generator | None) -> bool:
-    return state.in_training_step and generator is None and not isinstance(p, Tensor)
+    return bool(training_steps) and generator is None and not isinstance(p, Tensor)
 
 
 def write_mask(x: Tensor, words: Any, p: Tensor | float) -> Tensor:
