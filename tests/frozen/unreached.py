@@ -36,6 +36,7 @@ NOT_NUMERIC = {
     "select_isa",
     "set_thread_count",
     "stand_in_for_bfloat16",
+    "table_sums",  # of a checksum's words
     "thread_count",
 }
 
