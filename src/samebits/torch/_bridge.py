@@ -15,6 +15,7 @@ FLOATS = {
     torch.float16: DType.float16,
     torch.bfloat16: DType.bfloat16,
 }
+WIDE = frozenset({torch.float32, torch.float64})
 HALVES = frozenset({torch.float16, torch.bfloat16})
 INTEGERS = {
     torch.bool: DType.boolean,

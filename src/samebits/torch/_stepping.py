@@ -12,9 +12,9 @@ from torch import Tensor
 
 from samebits._ops import optimiser, primitives
 from samebits.torch import _internals
+from samebits.torch._bridge import WIDE
 from samebits.torch._modes import are_alone
 
-_WIDE = (torch.float32, torch.float64)
 _OFF = ("amsgrad", "capturable", "differentiable", "fused", "has_complex", "has_sparse_grad")
 _UNSET = ("foreach", "grad_scale", "found_inf")
 _NUMBERS = ("lr", "beta1", "beta2", "eps", "weight_decay", "momentum", "dampening")
@@ -23,7 +23,7 @@ _NUMBERS = ("lr", "beta1", "beta2", "eps", "weight_decay", "momentum", "dampenin
 def _are_alike(params: Sequence[Tensor], *others: Sequence[Tensor | None]) -> bool:
     for param, *row in zip(params, *others, strict=True):
         dtype, shape = param.dtype, param.shape
-        if dtype not in _WIDE or not (param.is_cpu and param.is_contiguous()):
+        if dtype not in WIDE or not (param.is_cpu and param.is_contiguous()):
             return False
         for x in row:
             if x is None or x.dtype is not dtype or x.shape != shape or not (x.is_cpu and x.is_contiguous()):
@@ -32,7 +32,7 @@ def _are_alike(params: Sequence[Tensor], *others: Sequence[Tensor | None]) -> bo
 
 
 def _is_count(step: Tensor) -> bool:
-    return step.is_cpu and step.ndim == 0 and step.dtype in _WIDE
+    return step.is_cpu and step.ndim == 0 and step.dtype in WIDE
 
 
 def _adam(lists: Sequence[list[Tensor]], options: dict[str, Any]) -> bool:

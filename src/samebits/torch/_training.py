@@ -15,10 +15,10 @@ from torch import Tensor
 
 from samebits._ops import primitives
 from samebits.torch import _internals, _skipping
+from samebits.torch._bridge import WIDE
+from samebits.torch._ops.attention import is_constant_mask
 from samebits.torch._state import training_steps
 from samebits.torch._table import ORDINARY_ROUTE
-
-_WIDE = (torch.float32, torch.float64)
 
 
 def _is_quick(grad: Tensor) -> bool:
@@ -90,7 +90,7 @@ def _matmul(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _are_alike(first: Tensor, *others: Tensor) -> bool:
-    return first.dtype in _WIDE and first.is_cpu and all(x.dtype is first.dtype and x.is_cpu for x in others)
+    return first.dtype in WIDE and first.is_cpu and all(x.dtype is first.dtype and x.is_cpu for x in others)
 
 
 def _linear(input: Any = None, weight: Any = None, bias: Tensor | None = None, **others: Any) -> Tensor:
@@ -126,7 +126,8 @@ def _attention(
     if not (_are_alike(query, key, value) and torch.backends.cuda.math_sdp_enabled()) or _skipping.is_on():
         return ORDINARY_ROUTE
     if attn_mask is not None:
-        if not _is_constant_mask(attn_mask, query):
+        is_usual = attn_mask.ndim == 4 and attn_mask.is_cpu and attn_mask.dtype in (torch.bool, query.dtype)
+        if not (is_usual and is_constant_mask(attn_mask, query, key)):
             return ORDINARY_ROUTE
         if attn_mask.dtype is torch.bool:
             attn_mask = torch.where(attn_mask, query.new_zeros(()), -math.inf)
@@ -134,12 +135,6 @@ def _attention(
     scores = _matmul(query * root, key.transpose(2, 3) * root)
     weights = _internals.safe_softmax(scores if attn_mask is None else scores + attn_mask, -1)
     return _matmul(torch.dropout(weights, dropout_p, True), value)
-
-
-def _is_constant_mask(mask: Tensor, query: Tensor) -> bool:
-    scores = (*query.shape[:3], query.shape[2])
-    fits = mask.ndim == 4 and all(size in (1, full) for size, full in zip(mask.shape, scores, strict=True))
-    return fits and mask.is_cpu and mask.dtype in (torch.bool, query.dtype) and not mask.requires_grad
 
 
 def _off_mode(move: Callable[..., Tensor]) -> Callable[..., Tensor]:

@@ -17,7 +17,7 @@ from samebits._ops.table import Handler, Unsupported
 from samebits.torch import _internals
 from samebits.torch._bridge import HALVES
 from samebits.torch._ops import random
-from samebits.torch._ops.attention import long_attention
+from samebits.torch._ops.attention import is_constant_mask, long_attention
 from samebits.torch._ops.common import widen
 from samebits.torch._table import CUDA_ENTRIES, FUNCTIONS, ORDINARY_ROUTE, Family
 
@@ -106,11 +106,7 @@ def cpu_would_fuse(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, enable_
     heads_fit = q.shape[1] % k.shape[1] == 0 if enable_gqa else q.shape[1] == k.shape[1]
     if not heads_fit or (q.shape[0], q.shape[3]) != (k.shape[0], k.shape[3]):
         return False
-    if mask is None:
-        return True
-    scores = (*q.shape[:3], k.shape[2])
-    fits = all(size in (1, full) for size, full in zip(mask.shape[::-1], scores[::-1], strict=False))
-    return fits and mask.ndim in (2, 4) and not mask.requires_grad
+    return mask is None or (mask.ndim in (2, 4) and is_constant_mask(mask, q, k))
 
 
 @_replaces(F.scaled_dot_product_attention, *_internals.spellings("scaled_dot_product_attention"))

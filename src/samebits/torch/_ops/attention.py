@@ -19,6 +19,13 @@ MANY_SCORES = 1 << 22
 family.stock("_nested_tensor_from_mask_left_aligned")
 
 
+def is_constant_mask(mask: Tensor, q: Tensor, k: Tensor) -> bool:
+    """Whether it needs no gradient, and broadcasts to the scores of 4-d queries and keys."""
+    scores = (*q.shape[:3], k.shape[2])
+    fits = all(size in (1, full) for size, full in zip(mask.shape[::-1], scores[::-1], strict=False))
+    return fits and mask.ndim <= len(scores) and not mask.requires_grad
+
+
 @replaces(torch.nn.functional.scaled_dot_product_attention)
 def long_attention(
     query: Tensor,

@@ -14,7 +14,7 @@ from samebits._ops import primitives
 from samebits._ops.random import scale_and_shift
 from samebits._ops.table import Unsupported
 from samebits.random._draw import Draw
-from samebits.torch._bridge import CPU, FLOATS, HALVES
+from samebits.torch._bridge import CPU, FLOATS, HALVES, WIDE
 from samebits.torch._devices import require, upload
 from samebits.torch._ops.distributions import SAMPLERS
 from samebits.torch._ops.random import write_mask
@@ -52,7 +52,7 @@ def _is_drawn_in_place(x: Tensor) -> bool:
     """
     if x.is_cuda:
         return x.dtype in FLOATS
-    return x.dtype in (torch.float32, torch.float64) and x.layout is torch.strided and x.is_contiguous()
+    return x.dtype in WIDE and x.layout is torch.strided and x.is_contiguous()
 
 
 def _fill_in_place(x: Tensor, open: Opener, distribution: str, values: Callable[[Draw], Any]) -> Tensor:
